@@ -32,6 +32,17 @@ fn skewbench(scratch: &Scratch, line: &str) -> Value {
     serde_json::from_str(&run(&mut scratch.alone(SKEWBENCH, line)).succeeded().stdout).unwrap()
 }
 
+/// `simulate` must make of `line` the flags that a proxy did in the folder `run`.
+#[track_caller]
+fn assert_simulated_alike(scratch: &Scratch, line: &str) {
+    run(&mut scratch.alone(SKEWBENCH, &format!("simulate {line} --out simulated"))).succeeded();
+    let (real, simulated) = (scratch.summary("run"), scratch.summary("simulated"));
+    for (flag, value) in simulated["flags"].as_object().unwrap() {
+        let is_its_own = ["network", "ranks-per-node"].contains(&flag.as_str());
+        assert!(is_its_own || real["flags"].get(flag) == Some(value), "{line}: --{flag} is {value}");
+    }
+}
+
 #[test]
 fn every_positional_form_runs_verified_and_sends_what_its_plan_says() {
     for (mode, program, ranks, numbers, flags, runs, compute_us) in [
@@ -53,6 +64,7 @@ fn every_positional_form_runs_verified_and_sends_what_its_plan_says() {
         let planned = bytes(&skewbench(&scratch, &format!("plan {mode} --ranks {ranks} {line} --json"))["ops"]);
         assert!(planned > 0 && bytes(&summary["collectives"]) == planned * runs, "{mode}");
         assert_eq!(skewbench(&scratch, "analyze run --json")["totals"]["unmatched_events"], 0, "{mode}");
+        assert_simulated_alike(&scratch, &format!("{mode} --ranks {ranks} {line}"));
     }
 }
 
@@ -62,6 +74,7 @@ fn a_least_time_replaces_the_runs_only_in_a_positional_line() {
         let scratch = scratch();
         run(&mut scratch.mpirun(DP, &[(2, &format!("{job} -r 4 -m 0.001 --out run"))])).succeeded();
         assert_eq!(scratch.summary("run")["flags"]["runs"], runs, "{job}");
+        assert_simulated_alike(&scratch, &format!("dp --ranks 2 {job} -r 4 -m 0.001"));
     }
 }
 

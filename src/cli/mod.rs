@@ -3,6 +3,7 @@
 pub mod analyzer;
 #[cfg(feature = "mpi_cpu")]
 pub mod proxy;
+mod values;
 pub mod workload;
 
 /// An error that ends the command with the status for wrong usage.

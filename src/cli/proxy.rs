@@ -6,13 +6,11 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, value_parser};
 use serde_json::{Map, Value, json};
 
 use super::usage;
-use super::workload::{Job, WorkloadArgs, flag_map, hide_other_modes, positional_form, seconds};
+use super::values::{flag_map, seconds};
+use super::workload::{Job, LengthArgs, WorkloadArgs, hide_other_modes, positional_form};
 use crate::backend;
 use crate::units::Nanos;
 use crate::workload::Mode;
-
-/// Its other counts of iterations are the same as ours.
-const DLNETBENCH_HYBRID_3D_RUNS: u64 = 3;
 
 #[derive(Parser, Debug)]
 #[command(version, args_override_self = true)]
@@ -27,17 +25,8 @@ pub struct ProxyArgs {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Run")]
 pub struct RunArgs {
-    /// Iterations before those that are measured
-    #[arg(short, long, value_name = "N", default_value_t = 3)]
-    pub warmup: u64,
-
-    /// Measured iterations [default: 5, or 1 with --min-time; 3 for hybrid_3d on a stats file]
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    runs: Option<u64>,
-
-    /// Go on measuring until this much time has passed
-    #[arg(short, long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
-    pub min_time: Option<Nanos>,
+    #[command(flatten)]
+    pub length: LengthArgs,
 
     /// Go on until SIGINT or SIGTERM, as a proxy whose name ends in _loop does
     #[arg(long = "loop")]
@@ -109,7 +98,7 @@ impl ProxyArgs {
         if self.run.rebalance && mode.has_pipeline() {
             return Err(usage("--rebalance is for dp and fsdp, where a rank has samples of its own; use --live"));
         }
-        let (runs, is_open) = (self.run.runs(), self.run.endless || self.run.min_time.is_some());
+        let (runs, is_open) = (self.run.length.runs(), self.run.endless || self.run.length.min_time.is_some());
         if let Some((_, late)) = job.injections.hangs().find(|&(_, iteration)| iteration >= runs && !is_open) {
             return Err(usage(format!("hang={late} counts from 0, and --runs is only {runs}; raise --runs")));
         }
@@ -136,29 +125,16 @@ impl ProxyArgs {
         args.run.endless |=
             Path::new(&program).file_name().is_some_and(|name| name.to_string_lossy().ends_with("_loop"));
         args.run.live |= args.run.rebalance;
-        // Scripts write `-m 0` for no least time.
-        args.run.min_time.take_if(|time| *time == Nanos::ZERO);
-        if args.run.min_time.is_some() {
-            // In DLNetBench's command line, `-m` replaces `-r`.
-            args.run.runs.take_if(|_| args.workload.is_positional());
-        } else if mode == Mode::Hybrid3d && args.workload.is_from_dlnetbench() {
-            args.run.runs.get_or_insert(DLNETBENCH_HYBRID_3D_RUNS);
-        }
+        args.run.length = args.run.length.beside(&args.workload, mode);
         Ok(args)
     }
 }
 
 impl RunArgs {
-    pub fn runs(&self) -> u64 {
-        self.runs.unwrap_or(if self.min_time.is_some() { 1 } else { 5 })
-    }
-
     /// The flags that all ranks must share. Hosts may differ in their devices.
     pub fn flags(&self) -> Map<String, Value> {
         let Self {
-            warmup,
-            runs: _,
-            min_time,
+            length,
             endless,
             timeout,
             live,
@@ -175,9 +151,9 @@ impl RunArgs {
             no_trace,
         } = self;
         flag_map([
-            ("warmup", json!(warmup)),
-            ("min-time", json!(min_time.map(|time| time.as_f64() / 1e9))),
-            ("runs", json!(self.runs())),
+            ("warmup", json!(length.warmup)),
+            ("min-time", json!(length.min_time.map(|time| time.as_f64() / 1e9))),
+            ("runs", json!(length.runs())),
             ("loop", json!(endless)),
             ("timeout", json!(timeout.map(|time| time.as_f64() / 1e9))),
             ("live", json!(live)),

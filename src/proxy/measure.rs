@@ -99,7 +99,7 @@ impl<'a> Measurement<'a> {
 
     /// All ranks call this together. Says whether the run did all that it was asked to.
     pub fn run(mut self, backend: &mut dyn Backend, meters: Option<Meters>) -> Result<bool> {
-        if self.args.warmup == 0 || meters.is_some() {
+        if self.args.length.warmup == 0 || meters.is_some() {
             // Libraries connect ranks, and allocate, at the first message.
             self.watchdog.enter(Phase::Steps(None));
             run_iteration(backend, self.plan, |_, _| Nanos::ZERO, &mut self.spans)?;
@@ -112,8 +112,8 @@ impl<'a> Measurement<'a> {
                 return Ok(false);
             }
         }
-        for number in 1..=self.args.warmup {
-            self.progress.show("Warm-up", number, Some(self.args.warmup));
+        for number in 1..=self.args.length.warmup {
+            self.progress.show("Warm-up", number, Some(self.args.length.warmup));
             self.iterate(backend, None)?;
             self.energy.iter_mut().for_each(|energy| energy.warmed_up(&self.spans));
             if self.world.first_with(self.recorder.wants_stop()).is_some() {
@@ -136,7 +136,7 @@ impl<'a> Measurement<'a> {
         let Self { world, args, recorder, .. } = *self;
         let steps = steps_in_slots(&self.job.workload.program(Rank::ROOT), &self.plan.program, world.rank());
         let mut exchange = Exchange { steps, readings: Vec::new(), own: Vec::new(), greatest: Vec::new() };
-        let planned = (!args.endless && args.min_time.is_none()).then(|| args.runs());
+        let planned = (!args.endless && args.length.min_time.is_none()).then(|| args.length.runs());
         let (began, mut done) = (now(), 0);
         let (mut flush_at, mut sync_at) = (Nanos::ZERO, CLOCK_SYNC_PERIOD);
         loop {
@@ -153,7 +153,7 @@ impl<'a> Measurement<'a> {
                 live.judge(done - 1, shared.readings);
             }
 
-            let enough = done >= args.runs() && shared.elapsed >= args.min_time.unwrap_or_default();
+            let enough = done >= args.length.runs() && shared.elapsed >= args.length.min_time.unwrap_or_default();
             if shared.stop || (enough && !args.endless) {
                 return Ok(enough || args.endless);
             }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::output;
 use crate::analysis::compare::{self, Run};
-use crate::cli::workload::number_within;
+use crate::cli::values::number_within;
 use crate::trace::summary::Summary;
 use crate::{analysis, import, report};
 

@@ -14,6 +14,8 @@ use crate::units::Rank;
 #[command(after_help = "Examples:
   skewbench plan dp --ranks 8 --model gpt
   skewbench plan hybrid_3d --ranks 512 --model llama3-70b --tp 8 --pp 8 --dtype bf16 --rank 511 --json")]
+// They change no iteration, and are taken so that a proxy's command line can be pasted whole.
+#[command(mut_arg("warmup", |arg| arg.hide(true)), mut_arg("runs", |arg| arg.hide(true)), mut_arg("min_time", |arg| arg.hide(true)))]
 pub struct Args {
     /// Whose operations to list
     #[arg(long, value_name = "R", default_value_t = 0)]
@@ -29,25 +31,6 @@ pub struct Args {
 
     #[command(flatten)]
     job: JobArgs,
-
-    #[command(flatten)]
-    _run: RunOptions,
-}
-
-// DLNetBench's options, accepted so that its command lines can be pasted whole. None changes an iteration.
-#[derive(clap::Args)]
-struct RunOptions {
-    #[arg(short, long, hide = true)]
-    warmup: Option<u64>,
-
-    #[arg(short, long, hide = true)]
-    runs: Option<u64>,
-
-    #[arg(short, long, hide = true)]
-    min_time: Option<f64>,
-
-    #[arg(short, long, hide = true, value_delimiter = ',')]
-    devices: Vec<u32>,
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -9,14 +9,15 @@ use serde_json::json;
 
 use super::output;
 use crate::cli::usage;
-use crate::cli::workload::{Job, JobArgs, flag_map, number_within, seconds};
+use crate::cli::values::{flag_map, number_within};
+use crate::cli::workload::{Job, JobArgs};
 use crate::run::simulate::{Network, Simulation};
 use crate::run::tally::blank_summary;
 use crate::run::{folder, results};
 use crate::text::{counted, printable};
 use crate::trace::Warning;
 use crate::trace::summary::Note;
-use crate::units::{Nanos, Rank};
+use crate::units::Rank;
 use crate::workload::{Injection, catalog};
 
 /// Over all ranks, in one iteration. Memory follows this number.
@@ -25,7 +26,8 @@ const MOST_STEPS: u64 = 1 << 28;
 /// Run a proxy on a model of a network, and write an ordinary run folder
 #[derive(clap::Args)]
 #[command(
-    args_override_self = true,
+    mut_arg("warmup", |arg| arg.help("Changes nothing, since the model has nothing to warm up").hide_default_value(true)),
+    mut_arg("min_time", |arg| arg.help("Go on until this much simulated time has passed")),
     after_help = "Examples:
   skewbench simulate dp --ranks 64 --inject rank=3,slow=1.5 --out run
   skewbench simulate hybrid_3d --ranks 512 --model llama3-8b --tp 8 --pp 4 --inject host=2,bandwidth=0.5 --out run"
@@ -42,18 +44,6 @@ pub struct Args {
     /// Compute and transfers take up to this share longer, at random. 0 is no noise [default: the network's]
     #[arg(long, value_name = "X", value_parser = share, allow_negative_numbers = true)]
     noise: Option<f64>,
-
-    /// Changes nothing, since the model has nothing to warm up
-    #[arg(short, long, value_name = "N")]
-    warmup: Option<u64>,
-
-    /// Iterations [default: 5, or 1 with --min-time]
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    runs: Option<u64>,
-
-    /// Go on until this much simulated time has passed
-    #[arg(short, long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
-    min_time: Option<Nanos>,
 
     /// Run one step at a time, so that compute hides no communication
     #[arg(long)]
@@ -117,7 +107,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let network = args.network(&job)?;
     check_size(&job)?;
-    let runs = args.runs.unwrap_or(if args.min_time > Some(Nanos::ZERO) { 1 } else { 5 });
+    let length = args.job.length();
     let out = args.out.clone().map_or_else(|| folder::create_default(args.job.mode), Ok)?;
     output::warn(&job.warnings);
     job.warnings.push(Warning::Simulated);
@@ -128,8 +118,8 @@ pub fn run(args: &Args) -> Result<()> {
     summary.flags.extend(flag_map([
         ("network", json!(network)),
         ("ranks-per-node", json!(network.ranks_per_host)),
-        ("min-time", json!(args.min_time.map(|time| time.as_f64() / 1e9))),
-        ("runs", json!(runs)),
+        ("min-time", json!(length.min_time.map(|time| time.as_f64() / 1e9))),
+        ("runs", json!(length.runs())),
         ("no-overlap", json!(args.no_overlap)),
         ("no-trace", json!(args.no_trace)),
     ]));
@@ -138,8 +128,8 @@ pub fn run(args: &Args) -> Result<()> {
         injections: &job.injections,
         network: &network,
         overlaps: !args.no_overlap,
-        runs,
-        min_time: args.min_time.unwrap_or(Nanos::MIN),
+        runs: length.runs(),
+        min_time: length.min_time.unwrap_or_default(),
         traced: !args.no_trace,
     };
     let summary = simulation.run(summary, &out)?;

@@ -9,7 +9,7 @@ use super::input::Input;
 use super::output;
 use crate::analysis::windows::opus::{self, Kernel, Node, Parallelism};
 use crate::analysis::windows::{Degrees, Rails, measured};
-use crate::cli::workload::number_within;
+use crate::cli::values::number_within;
 use crate::import::{self, Rows};
 use crate::report;
 use crate::units::{Nanos, Span};

@@ -40,12 +40,12 @@ impl WorkloadArgs {
         Stats::file_named(self.model.as_deref()?)
     }
 
-    pub fn is_positional(&self) -> bool {
+    pub(super) fn is_positional(&self) -> bool {
         !self.positional.is_empty()
     }
 
     /// Whether the job is given as DLNetBench takes it, so that its defaults apply.
-    pub fn is_from_dlnetbench(&self) -> bool {
+    pub(super) fn is_from_dlnetbench(&self) -> bool {
         self.is_positional() || self.stats_in_model_flag().is_some()
     }
 

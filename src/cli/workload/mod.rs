@@ -1,6 +1,7 @@
 //! The flags that describe a training job, and the checked values that they become.
 
 mod dlnetbench;
+mod length;
 mod parallelism;
 #[cfg(test)]
 pub mod tests;
@@ -11,9 +12,11 @@ use serde_json::{Map, Value, json};
 
 #[cfg(feature = "mpi_cpu")]
 pub use self::dlnetbench::positional_form;
+pub use self::length::LengthArgs;
 pub use self::parallelism::hide_other_modes;
 use self::parallelism::{Parallelism, ParallelismArgs};
 use super::usage;
+use super::values::{flag_map, number_within};
 use crate::text::counted;
 use crate::trace::Warning;
 use crate::units::{Dtype, MIB, Nanos};
@@ -86,23 +89,24 @@ pub struct JobArgs {
     pub ranks: u32,
 
     #[command(flatten)]
-    pub workload: WorkloadArgs,
+    length: LengthArgs,
+
+    /// Taken so that DLNetBench's command lines can be pasted whole.
+    #[arg(short = 'd', long = "devices", hide = true, value_name = "LIST", value_delimiter = ',')]
+    _devices: Vec<u32>,
+
+    #[command(flatten)]
+    workload: WorkloadArgs,
 }
 
 impl JobArgs {
     pub fn check(&self) -> Result<Job> {
         self.workload.check(self.mode, self.ranks)
     }
-}
 
-/// A number from `least` to `most`.
-pub fn number_within(text: &str, least: f64, most: f64) -> Result<f64, String> {
-    let number = text.parse().ok().filter(|number| (least..=most).contains(number));
-    number.ok_or_else(|| format!("give a number from {least} to {most}, without a unit"))
-}
-
-pub fn seconds(text: &str) -> Result<Nanos, String> {
-    number_within(text, 0.0, 1e9).map(|seconds| Nanos::from_f64(seconds * 1e9))
+    pub fn length(&self) -> LengthArgs {
+        self.length.beside(&self.workload, self.mode)
+    }
 }
 
 fn milliseconds(text: &str) -> Result<Nanos, String> {
@@ -212,11 +216,6 @@ fn unlike_real_jobs(job: &Workload) -> Vec<Warning> {
         }),
     ];
     reasons.into_iter().flatten().map(Warning::UnlikeRealJobs).collect()
-}
-
-/// Flags by name.
-pub fn flag_map(flags: impl IntoIterator<Item = (&'static str, Value)>) -> Map<String, Value> {
-    flags.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 impl Job {

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use clap::{Args, Command, value_parser};
 
-use super::{number_within, require};
+use super::require;
 use crate::cli::usage;
+use crate::cli::values::number_within;
 use crate::units::MIB;
 use crate::workload::{Buckets, Mesh, Mode, Model, Pattern, Pipeline, Request, Schedule};
 

@@ -1,0 +1,20 @@
+//! Flags' values that several commands share.
+
+use serde_json::{Map, Value};
+
+use crate::units::Nanos;
+
+/// A number from `least` to `most`.
+pub fn number_within(text: &str, least: f64, most: f64) -> Result<f64, String> {
+    let number = text.parse().ok().filter(|number| (least..=most).contains(number));
+    number.ok_or_else(|| format!("give a number from {least} to {most}, without a unit"))
+}
+
+pub fn seconds(text: &str) -> Result<Nanos, String> {
+    number_within(text, 0.0, 1e9).map(|seconds| Nanos::from_f64(seconds * 1e9))
+}
+
+/// Flags by name.
+pub fn flag_map(flags: impl IntoIterator<Item = (&'static str, Value)>) -> Map<String, Value> {
+    flags.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}

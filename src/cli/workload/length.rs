@@ -1,0 +1,45 @@
+//! The flags that say how long a job runs.
+
+use clap::{Args, value_parser};
+
+use super::WorkloadArgs;
+use crate::cli::values::seconds;
+use crate::units::Nanos;
+use crate::workload::Mode;
+
+/// Its other counts of iterations are the same as ours.
+const DLNETBENCH_HYBRID_3D_RUNS: u64 = 3;
+
+#[derive(Args, Clone, Copy, Debug)]
+pub struct LengthArgs {
+    /// Iterations before those that are measured
+    #[arg(short, long, value_name = "N", default_value_t = 3)]
+    pub warmup: u64,
+
+    /// Measured iterations [default: 5, or 1 with --min-time; 3 for hybrid_3d on a stats file]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    runs: Option<u64>,
+
+    /// Go on measuring until this much time has passed
+    #[arg(short, long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
+    pub min_time: Option<Nanos>,
+}
+
+impl LengthArgs {
+    /// What these flags mean beside `workload`, which may be given as DLNetBench takes it.
+    pub fn beside(mut self, workload: &WorkloadArgs, mode: Mode) -> Self {
+        // Scripts write `-m 0` for no least time.
+        self.min_time.take_if(|time| *time == Nanos::ZERO);
+        if self.min_time.is_some() {
+            // In DLNetBench's command line, `-m` replaces `-r`.
+            self.runs.take_if(|_| workload.is_positional());
+        } else if mode == Mode::Hybrid3d && workload.is_from_dlnetbench() {
+            self.runs.get_or_insert(DLNETBENCH_HYBRID_3D_RUNS);
+        }
+        self
+    }
+
+    pub fn runs(&self) -> u64 {
+        self.runs.unwrap_or(if self.min_time.is_some() { 1 } else { 5 })
+    }
+}
