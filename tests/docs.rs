@@ -124,8 +124,11 @@ fn imports_point_one_way() {
         {
             let text = read(&file);
             let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-            for other in barred.iter().chain(&downstream).filter(|_| !file.to_string_lossy().contains("tests")) {
-                assert!(!product.contains(&format!("crate::{other}")), "{file:?} imports {other}");
+            let in_product = barred.iter().filter(|_| !file.to_string_lossy().contains("tests"));
+            for (other, text) in
+                in_product.map(|other| (other, product)).chain(downstream.iter().map(|other| (other, &*text)))
+            {
+                assert!(!text.contains(&format!("crate::{other}")), "{file:?} imports {other}");
             }
         }
     }

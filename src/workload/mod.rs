@@ -16,8 +16,6 @@ mod program;
 mod script;
 mod sharding;
 mod tensors;
-#[cfg(test)]
-mod tests;
 
 use serde::Serialize;
 

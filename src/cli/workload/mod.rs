@@ -4,7 +4,7 @@ mod dlnetbench;
 mod length;
 mod parallelism;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 
 use anyhow::Result;
 use clap::{Args, value_parser};

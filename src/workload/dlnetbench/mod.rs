@@ -1,8 +1,6 @@
 //! What DLNetBench sends, and the files that tell it about a model.
 
 mod stats;
-#[cfg(test)]
-mod tests;
 mod traffic;
 
 pub use self::stats::Stats;

@@ -70,3 +70,28 @@ impl Pipeline {
         tasks
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn schedules_warm_up_as_megatrons_do() {
+        let order = |schedule, microbatches, chunks, stage| {
+            let tasks = Pipeline { schedule, microbatches, chunks }.tasks(stage, 4).into_iter();
+            let words = tasks.map(|task| {
+                format!(
+                    "{}{}",
+                    ["FG", "BC"][usize::from(task.pass == Pass::Backward)].as_bytes()[task.chunk as usize] as char,
+                    task.microbatch
+                )
+            });
+            words.collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(order(Schedule::Gpipe, 3, 1, 3), "F0 F1 F2 B0 B1 B2");
+        assert_eq!(order(Schedule::OneForwardOneBackward, 5, 1, 1), "F0 F1 F2 B0 F3 B1 F4 B2 B3 B4");
+        assert_eq!(order(Schedule::OneForwardOneBackward, 2, 1, 0), "F0 F1 B0 B1");
+        // G and C are the second chunk's passes.
+        assert_eq!(order(Schedule::Interleaved, 4, 2, 3), "F0 F1 F2 F3 G0 C0 G1 C1 G2 C2 G3 C3 B0 B1 B2 B3");
+    }
+}

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::units::Nanos;
+use crate::workload::{Comm, Mesh, Program, StepId, Stream, Traffic};
 
 /// A mode, a number of ranks, and flags that fit them.
 fn framework_job() -> impl Strategy<Value = (Mode, u32, String)> {

@@ -1,11 +1,22 @@
+//! From flags to the traffic that they stand for.
+
+mod dlnetbench;
+mod flags;
 mod properties;
 mod traffic;
 
+use clap::{Command, FromArgMatches};
+
 use super::*;
-use crate::units::OpKind;
+use crate::units::{OpKind, Rank};
+
+fn job(mode: Mode, ranks: u32, flags: &str) -> Result<Job> {
+    let command = WorkloadArgs::augment_args(Command::new("proxy").no_binary_name(true));
+    WorkloadArgs::from_arg_matches(&command.try_get_matches_from(flags.split_whitespace())?)?.check(mode, ranks)
+}
 
 fn workload(mode: Mode, ranks: u32, flags: &str) -> Workload {
-    crate::cli::workload::tests::job(mode, ranks, flags).unwrap().workload
+    job(mode, ranks, flags).unwrap().workload
 }
 
 /// The sizes of a rank's operations of one kind in one kind of group, in issue order.

@@ -1,13 +1,6 @@
-use clap::{Command, FromArgMatches};
+//! Defaults, and what is refused.
 
 use super::*;
-use crate::units::Rank;
-
-/// The job that `flags` describe, for tests anywhere in the crate.
-pub fn job(mode: Mode, ranks: u32, flags: &str) -> Result<Job> {
-    let command = WorkloadArgs::augment_args(Command::new("proxy").no_binary_name(true));
-    WorkloadArgs::from_arg_matches(&command.try_get_matches_from(flags.split_whitespace())?)?.check(mode, ranks)
-}
 
 #[test]
 fn compute_is_derived_from_flops_or_given() {

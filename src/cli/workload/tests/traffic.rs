@@ -1,9 +1,8 @@
 //! Each mode against what its framework sends.
 
 use super::*;
-use crate::units::MIB;
 use crate::units::OpKind::{AllGather, AllReduce, AllToAll, Recv, ReduceScatter, Send};
-use crate::workload::script::Pass;
+use crate::workload::{Action, Traffic};
 
 const GPT2: u64 = 124_439_808;
 const GPT2_LAYER: u64 = 7_087_872;
@@ -15,7 +14,7 @@ fn total(job: &Workload, rank: u32, group: &str, kind: OpKind) -> u64 {
 
 /// The steps in issue order, with adjacent compute as one `C`.
 fn outline(job: &Workload, rank: u32) -> String {
-    let word = |step: &program::Step| match &step.action {
+    let word = |action: &Action| match action {
         Action::Compute(_) => "C",
         Action::Communicate(comm) => match comm.traffic {
             Traffic::AllReduce(_) => "AR",
@@ -27,7 +26,7 @@ fn outline(job: &Workload, rank: u32) -> String {
             Traffic::Exchange { .. } => "both",
         },
     };
-    let mut words: Vec<&str> = job.program(Rank(rank)).steps.iter().map(word).collect();
+    let mut words: Vec<&str> = job.program(Rank(rank)).steps.iter().map(|step| word(&step.action)).collect();
     words.dedup_by(|a, b| (*a, *b) == ("C", "C"));
     words.join(" ")
 }
@@ -69,23 +68,7 @@ fn hybrid_sharding_reduces_each_shard_among_replicas() {
 }
 
 #[test]
-fn schedules_warm_up_as_megatrons_do() {
-    let order = |schedule, microbatches, chunks, stage| {
-        let tasks = Pipeline { schedule, microbatches, chunks }.tasks(stage, 4).into_iter();
-        let words = tasks.map(|task| {
-            format!(
-                "{}{}",
-                ["FG", "BC"][usize::from(task.pass == Pass::Backward)].as_bytes()[task.chunk as usize] as char,
-                task.microbatch
-            )
-        });
-        words.collect::<Vec<_>>().join(" ")
-    };
-    assert_eq!(order(Schedule::Gpipe, 3, 1, 3), "F0 F1 F2 B0 B1 B2");
-    assert_eq!(order(Schedule::OneForwardOneBackward, 5, 1, 1), "F0 F1 F2 B0 F3 B1 F4 B2 B3 B4");
-    assert_eq!(order(Schedule::OneForwardOneBackward, 2, 1, 0), "F0 F1 B0 B1");
-    // G and C are the second chunk's passes.
-    assert_eq!(order(Schedule::Interleaved, 4, 2, 3), "F0 F1 F2 F3 G0 C0 G1 C1 G2 C2 G3 C3 B0 B1 B2 B3");
+fn a_steady_stage_sends_and_receives_in_one_exchange() {
     let job = workload(Mode::Hybrid2d, 4, "--pp 4 --microbatches 3");
     assert_eq!(outline(&job, 2), "recv C send recv C both C both C both C send recv C send");
 }

@@ -1,8 +1,10 @@
+//! DLNetBench's command lines, stats files and traffic.
+
 use std::fs;
 
 use tempfile::TempDir;
 
-use crate::cli::workload::tests::job;
+use super::job;
 use crate::units::{Nanos, Rank};
 use crate::workload::{Action, Mode, Workload};
 
