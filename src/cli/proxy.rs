@@ -98,9 +98,8 @@ impl ProxyArgs {
         if self.run.rebalance && mode.has_pipeline() {
             return Err(usage("--rebalance is for dp and fsdp, where a rank has samples of its own; use --live"));
         }
-        let (runs, is_open) = (self.run.length.runs(), self.run.endless || self.run.length.min_time.is_some());
-        if let Some((_, late)) = job.injections.hangs().find(|&(_, iteration)| iteration >= runs && !is_open) {
-            return Err(usage(format!("hang={late} counts from 0, and --runs is only {runs}; raise --runs")));
+        if !self.run.endless {
+            self.run.length.check_reaches(&job.injections)?;
         }
         #[cfg(feature = "oneccl")]
         if self.run.backend == backend::Kind::Oneccl && !self.run.devices.is_empty() {

@@ -1,4 +1,4 @@
-//! Finds a model or an accelerator by name, among those built in, or reads it from a file.
+//! Finds a model, an accelerator or a network by name, among those built in, or reads it from a file.
 
 use std::io::Read;
 use std::path::Path;
@@ -14,6 +14,9 @@ macro_rules! embedded {
         &[$(include_str!(concat!("../../configs/", $folder, "/", $name, ".toml"))),*]
     };
 }
+
+/// The simulator reads them.
+pub const NETWORKS: &[&str] = embedded!("networks": "h100-ndr" "a100-hdr" "pcie-100gbe" "ideal");
 
 /// Something described by a small file in configs/.
 pub trait Entry: DeserializeOwned {
@@ -81,7 +84,7 @@ fn spelling(name: &str) -> String {
 }
 
 /// The built-in entry of that name.
-pub fn named<T: Entry>(name: &str) -> Option<T> {
+pub(super) fn named<T: Entry>(name: &str) -> Option<T> {
     let wanted = spelling(name);
     built_in::<T>().into_iter().find(|entry| entry.names().iter().any(|name| spelling(name) == wanted))
 }
@@ -110,7 +113,7 @@ pub fn find<T: Entry>(name_or_path: &str) -> Result<T> {
 }
 
 /// A small text file, however an editor saved it: UTF-8 or UTF-16, with any line endings.
-pub fn read_text(path: &Path) -> Result<String> {
+pub(super) fn read_text(path: &Path) -> Result<String> {
     const LARGEST: u64 = 16 << 20;
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(LARGEST).read_to_end(&mut bytes)?;
@@ -144,6 +147,14 @@ pub fn name_after_file(name: &mut String, path: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_network_in_configs_is_built_in() {
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs/networks")).unwrap() {
+            let path = file.unwrap().path();
+            assert!(NETWORKS.contains(&std::fs::read_to_string(&path).unwrap().as_str()), "{path:?}");
+        }
+    }
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {

@@ -1,15 +1,11 @@
 //! Compute times, and how they are shared out.
 
-use serde::Serialize;
-
 use crate::units::Nanos;
 
 /// The whole model's passes over the whole batch, on one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PassTimes {
-    #[serde(rename = "forward_ns")]
     pub forward: Nanos,
-    #[serde(rename = "backward_ns")]
     pub backward: Nanos,
 }
 
@@ -36,6 +32,6 @@ pub fn apportion_time(total: Nanos, weights: &[f64]) -> Vec<Nanos> {
 }
 
 /// `total` split into `parts` that differ by one at most, the larger first.
-pub fn split_evenly(total: u64, parts: u64) -> impl DoubleEndedIterator<Item = u64> {
+pub fn split_evenly(total: u64, parts: u64) -> impl Iterator<Item = u64> {
     (0..parts).map(move |part| total / parts + u64::from(part < total % parts))
 }

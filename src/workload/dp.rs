@@ -1,13 +1,10 @@
 //! Data parallelism as PyTorch's DistributedDataParallel runs it.
 
-use serde::Serialize;
-
 use super::cost::{apportion_time, split_evenly};
 use super::{Comm, Program, Stream, Traffic, Workload};
 use crate::units::{MIB, Rank};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Buckets {
     /// This many of equal size.
     Equal(u32),
@@ -39,7 +36,7 @@ fn buckets(job: &Workload) -> Vec<Bucket> {
         open.work += tensor.flops;
         let threshold = if closed.is_empty() { FIRST_BUCKET_BYTES } else { later_bytes };
         // Buckets are cut by the parameters' own type, whatever type they are reduced in.
-        if open.elements * job.dtype.bytes() >= threshold {
+        if open.elements > 0 && open.elements * job.dtype.bytes() >= threshold {
             closed.push(std::mem::take(&mut open));
         }
     }

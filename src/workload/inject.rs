@@ -89,7 +89,7 @@ fn number<T: FromStr>(key: &str, value: &str) -> Result<T> {
 impl Injection {
     fn slow(rank: &str, factor: &str, from: Option<&str>, until: Option<&str>) -> Result<Self> {
         let factor: f64 = number("slow", factor)?;
-        ensure!((1.0..=1e6).contains(&factor), "slow={factor} is not a slowdown; give a factor of 1 or more");
+        ensure!((1.0..=1e6).contains(&factor), "slow={factor} is not a slowdown; give a factor from 1 to 1000000");
         let from = from.map(|from| number("from", from)).transpose()?;
         let until = until.map(|until| number("until", until)).transpose()?;
         ensure!(

@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::text::counted;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Family {
@@ -80,7 +82,7 @@ fn or_usual(value: u64, usual: u64) -> u64 {
 }
 
 impl Model {
-    /// Refuses sizes that are no model's, which also keeps all later arithmetic within 64 bits.
+    /// Refuses sizes that are no model's, which also keeps the bytes of all its parameters within 64 bits.
     pub fn check(&self) -> Result<()> {
         use Family::{Bert, Gpt2, Llama, Totals, Vit};
         let of = |families: &[Family]| families.contains(&self.family);
@@ -122,6 +124,13 @@ impl Model {
             "`heads` ({}) is no multiple of `kv_heads` ({}); correct one of them",
             self.heads,
             self.kv_heads
+        );
+        // Layers without parameters would have no arithmetic to share the compute time by.
+        ensure!(
+            shaped || self.parameters > u64::from(self.layers) * (self.experts + 1),
+            "`parameters` ({}) is too few for {}; give the whole count, not millions or billions",
+            self.parameters,
+            counted(self.layers, "layer")
         );
         Ok(())
     }

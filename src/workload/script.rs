@@ -4,7 +4,7 @@ use super::program::Mark;
 use super::{Comm, Program, StepId, Stream, Workload};
 use crate::units::Nanos;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pass {
     Forward,
     Backward,

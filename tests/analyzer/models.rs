@@ -200,6 +200,13 @@ fn a_config_that_would_be_miscounted_is_refused_by_its_key() {
 }
 
 #[test]
+fn totals_that_leave_the_layers_empty_are_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "family = 'totals'\nlayers = 32\nhidden = 4096\npositions = 8192\nparameters = 8").unwrap();
+    show(file.path()).refuses(&["`parameters` (8)", "32 layers"]);
+}
+
+#[test]
 fn compute_time_follows_the_accelerators_peak() {
     let compute = |name| plan("dp", "--accelerator", name)["compute_ns"].clone();
     let h100 = compute("h100").as_f64().unwrap();

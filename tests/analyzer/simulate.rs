@@ -160,6 +160,7 @@ fn more_ranks_than_open_files() {
 #[test]
 fn min_time_is_simulated_time() {
     assert_eq!(summary("dp --ranks 2 --network ideal --forward-ms 100 -m 1")["iterations"], 4);
+    Scratch::new().outcome("run", "dp --ranks 2 --network ideal --forward-ms 0 -m 1").refuses(&["--min-time"]);
 }
 
 #[test]
@@ -171,6 +172,7 @@ fn what_cannot_be_simulated_is_refused_before_a_folder_is_made() {
         ("dp --ranks 16 --inject host=2,bandwidth=0.5", 2, "the job has 2 hosts"),
         ("dp --ranks 8 --inject host=0,bandwidth=0.5", 2, "--ranks-per-node"),
         ("dp --ranks 16 --inject host=0,bandwidth=0.5 --network ideal", 2, "infinite"),
+        ("dp --ranks 2 --inject rank=1,slow=2,from=5", 2, "--runs is only 5"),
         ("hybrid_3d --ranks 4000000", 2, "lower --ranks"),
         ("dp --ranks 2 --network h100", 1, "h100-ndr"),
         ("dp --ranks 2 --network stopped.toml", 1, "`within_host.bandwidth_gb_s` is 0"),

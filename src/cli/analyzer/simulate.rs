@@ -108,6 +108,7 @@ pub fn run(args: &Args) -> Result<()> {
     let network = args.network(&job)?;
     check_size(&job)?;
     let length = args.job.length();
+    length.check_reaches(&job.injections)?;
     let out = args.out.clone().map_or_else(|| folder::create_default(args.job.mode), Ok)?;
     output::warn(&job.warnings);
     job.warnings.push(Warning::Simulated);

@@ -1,11 +1,12 @@
 //! The flags that say how long a job runs.
 
+use anyhow::Result;
 use clap::{Args, value_parser};
 
-use super::WorkloadArgs;
+use super::{WorkloadArgs, require};
 use crate::cli::values::seconds;
 use crate::units::Nanos;
-use crate::workload::Mode;
+use crate::workload::{Injection, Injections, Mode};
 
 /// Its other counts of iterations are the same as ours.
 const DLNETBENCH_HYBRID_3D_RUNS: u64 = 3;
@@ -41,5 +42,20 @@ impl LengthArgs {
 
     pub fn runs(&self) -> u64 {
         self.runs.unwrap_or(if self.min_time.is_some() { 1 } else { 5 })
+    }
+
+    /// Refuses a fault that would be announced and never happen.
+    pub fn check_reaches(&self, injections: &Injections) -> Result<()> {
+        let runs = self.runs();
+        injections.0.iter().try_for_each(|injection| {
+            let (key, first) = match *injection {
+                Injection::Hang { iteration, .. } => ("hang", iteration),
+                Injection::Slow { from: Some(from), .. } => ("from", from),
+                _ => return Ok(()),
+            };
+            require(first < runs || self.min_time.is_some(), || {
+                format!("{key}={first} counts from 0, and --runs is only {runs}; raise --runs")
+            })
+        })
     }
 }

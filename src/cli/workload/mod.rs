@@ -24,7 +24,7 @@ use crate::workload::{Accelerator, Buckets, Injection, Injections, Mode, Model, 
 
 const LONGEST_PASS: Nanos = Nanos::seconds(86_400);
 /// Keeps every message's size within 64 bits.
-const MOST_TOKENS: u64 = 1 << 32;
+const MOST_ELEMENTS: u128 = 1 << 56;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Workload")]
@@ -152,8 +152,12 @@ impl WorkloadArgs {
         require(seq_len <= positions || model.has_open_length(), || {
             format!("--seq-len {seq_len} is over the {positions} positions of {name}; lower it, or use a model file")
         })?;
-        require(batch_size * seq_len <= MOST_TOKENS, || {
-            format!("a batch of {batch_size} x {seq_len} tokens is over the limit of {MOST_TOKENS}; lower --batch-size")
+        // At worst, every token of an expert-parallel group goes to one rank, once for each of its experts.
+        let factors = [batch_size, seq_len, model.hidden, model.experts_per_token.max(1), mesh.ep.into()];
+        require(factors.into_iter().map(u128::from).product::<u128>() <= MOST_ELEMENTS, || {
+            format!(
+                "a batch of {batch_size} x {seq_len} tokens is too large for any message; lower --batch-size or --seq-len"
+            )
         })?;
         let sequence_parallel = self.parallelism.sequence_parallel;
         require(!sequence_parallel || seq_len.is_multiple_of(mesh.tp.into()), || {
@@ -171,7 +175,7 @@ impl WorkloadArgs {
         let forward = given.unwrap_or_else(|| accelerator.time_for(flops, dtype));
         require(forward <= LONGEST_PASS, || {
             let device = if given.is_some() { String::new() } else { format!(" on {}", accelerator.name) };
-            format!("a forward pass would take over a day{device}; lower --batch-size")
+            format!("a forward pass would take over a day{device}; lower --batch-size or --seq-len")
         })?;
         let workload = Workload {
             mode,

@@ -7,7 +7,7 @@ mod routine;
 use std::hash::BuildHasher;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 use serde_json::json;
@@ -27,7 +27,7 @@ use crate::workload::{Injections, Program, Workload};
 /// Fewer ranks than this are not worth another thread.
 const RANKS_PER_TASK: usize = 32;
 
-/// How long rank 0 would be idle in an iteration even if messages took no time.
+/// How long rank 0 would wait for the other stages of its pipeline, in an iteration, even if messages took no time.
 pub fn bubble(workload: &Workload) -> Result<Nanos> {
     let (routines, pipeline) = (Pool::new(), workload.mesh.pp_group(Rank::ROOT));
     let parts = pipeline.ranks().map(|rank| Part::new(rank, &workload.program(rank), &routines)).collect();
@@ -72,6 +72,10 @@ impl Simulation<'_> {
         let (mut begin, mut done) = (Nanos::ZERO, 0);
         while done < self.runs || begin < self.min_time {
             let end = engine.iterate(begin, done, injections)?;
+            ensure!(
+                end > Nanos::ZERO || self.min_time == Nanos::ZERO,
+                "an iteration takes no time, so --min-time would never pass; give --runs instead"
+            );
             let ranks = traces.par_iter_mut().with_min_len(RANKS_PER_TASK).enumerate();
             ranks.try_for_each(|(rank, trace)| trace.iteration(begin, engine.spans(rank)))?;
             tally.add(end - begin, engine.shortest().iter().copied());

@@ -70,7 +70,7 @@ pub struct Route {
 impl Route {
     pub const IDEAL: Self = Self::over(Link { latency_us: 0.0, bandwidth_gb_s: f64::INFINITY });
 
-    pub const fn over(link: Link) -> Self {
+    const fn over(link: Link) -> Self {
         Self { latency_us: link.latency_us, ring_gb_s: link.bandwidth_gb_s, direct_gb_s: link.bandwidth_gb_s }
     }
 
@@ -142,12 +142,7 @@ impl Network {
 impl Entry for Network {
     const NOUN: &str = "network";
     const PAGE: &str = "docs/simulate.md";
-    const BUILT_IN: &[&str] = &[
-        include_str!("../../../configs/networks/h100-ndr.toml"),
-        include_str!("../../../configs/networks/a100-hdr.toml"),
-        include_str!("../../../configs/networks/pcie-100gbe.toml"),
-        include_str!("../../../configs/networks/ideal.toml"),
-    ];
+    const BUILT_IN: &[&str] = catalog::NETWORKS;
 
     fn names(&self) -> Vec<&str> {
         vec![&self.name]

@@ -38,6 +38,18 @@ fn impossible_values_are_wrong_usage() {
 }
 
 #[test]
+fn a_message_whose_size_would_overflow_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let shape = "layers = 1\nhidden = 131072\nheads = 32\nffn = 1\nvocab = 1\npositions = 16777216";
+    std::fs::write(&file, format!("family = 'llama'\n{shape}\nexperts = 64\nexperts_per_token = 64")).unwrap();
+    let flags = format!("--model {} --ep 64 --imbalance 64 --microbatches 1 --forward-ms 1", file.path().display());
+    let error = job(Mode::Hybrid3dMoe, 64, &format!("{flags} --batch-size 256")).err().unwrap();
+    assert!(error.to_string().contains("lower --batch-size"), "{error}");
+    let largest = workload(Mode::Hybrid3dMoe, 64, &format!("{flags} --batch-size 8"));
+    assert_eq!((0..64).flat_map(|rank| sizes(&largest, rank, "ep", OpKind::AllToAll)).max(), Some(4 << 56));
+}
+
+#[test]
 fn defaults_fit_any_number_of_ranks() {
     use clap::ValueEnum;
     for (&mode, ranks) in Mode::value_variants().iter().flat_map(|mode| (1..70).map(move |ranks| (mode, ranks))) {

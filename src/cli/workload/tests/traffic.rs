@@ -39,6 +39,13 @@ fn dp_has_the_13_buckets_of_pytorch_for_gpt2() {
 }
 
 #[test]
+fn the_smallest_buckets_hold_one_tensor_each() {
+    let buckets = sizes(&workload(Mode::Dp, 2, "--bucket-mb 0"), 0, "dp", AllReduce);
+    // Of GPT-2's 148 tensors, the first bucket takes four to reach its 1 MiB.
+    assert_eq!((buckets.len(), buckets.iter().min(), buckets.iter().sum()), (145, Some(&(4 * 768)), 4 * GPT2));
+}
+
+#[test]
 fn fsdp_keeps_fsdp2s_order() {
     assert_eq!(outline(&workload(Mode::Fsdp, 4, "--units 4"), 0), "AG AG C AG C AG C AG AG C RS AG C RS C RS RS");
     assert_eq!(outline(&workload(Mode::Fsdp, 4, "--units 1"), 0), "AG C RS");
