@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{csv, kineto, nsys};
-use crate::text::some_of;
 use crate::trace::native;
-use crate::trace::summary::{HANG_FILE, HINTS_FILE};
+use crate::trace::summary::{HANG_FILE, HINTS_FILE, Summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -19,11 +18,16 @@ pub enum Format {
     NsysExport,
     NsysReport,
     NsysCsv,
+    /// Of a proxy's run.
+    Summary,
 }
 
 const KNOWN: &str = "a skewbench trace, a PyTorch trace, an nsys SQLite export or a cuda_gpu_trace CSV";
+/// A larger file is not parsed just to see whether it is a summary under another name.
+const LARGEST_RENAMED_SUMMARY: u64 = 16 << 20;
 
 impl Format {
+    /// `None` for what holds no events.
     pub fn of(path: &Path) -> Result<Option<Self>> {
         let mut head = Vec::new();
         File::open(path)?.take(64).read_to_end(&mut head)?;
@@ -47,12 +51,14 @@ impl Format {
             Self::Kineto => "a PyTorch trace",
             Self::NsysExport | Self::NsysReport => "an nsys profile",
             Self::NsysCsv => "a cuda_gpu_trace CSV",
+            Self::Summary => "a run's summary",
         }
     }
 
     pub fn how_to_capture(self) -> &'static str {
         match self {
             Self::Native => "the run had one rank, or ended before its first iteration. Run it on 2 ranks or more",
+            Self::Summary => "give the run's traces. A run with --no-trace writes none",
             Self::Kineto => {
                 "there is no NCCL kernel. Capture a job of 2 GPUs or more while it trains, with \
                  `torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])` on every rank"
@@ -68,24 +74,30 @@ impl Format {
 
 /// Files that one importer reads.
 pub struct Inputs {
-    pub format: Format,
-    pub files: Vec<PathBuf>,
-    pub skipped: Vec<PathBuf>,
+    pub(super) format: Format,
+    pub(super) files: Vec<PathBuf>,
+    pub(super) summary: Option<PathBuf>,
+    /// What else the folders hold.
+    pub(super) others: Vec<PathBuf>,
 }
 
 impl Inputs {
     pub fn find(paths: &[PathBuf]) -> Result<Self> {
-        let (mut found, mut skipped) = (Vec::new(), Vec::new());
+        let (mut found, mut others) = (Vec::new(), Vec::new());
         for path in paths {
             let unreadable = || format!("cannot read {}", path.display());
             let metadata = fs::metadata(path).with_context(unreadable)?;
             if metadata.is_dir() {
-                found.extend(in_folder(path, &mut skipped)?);
+                found.extend(in_folder(path, &mut others)?);
                 continue;
             }
             ensure!(metadata.is_file(), "{} is not a plain file; save it to one first", path.display());
             ensure!(metadata.len() > 0, "{} is empty; copy or export it again", path.display());
-            let format = Format::of(path).with_context(unreadable)?;
+            let is_summary = || {
+                path.ends_with(Summary::FILE)
+                    || (metadata.len() <= LARGEST_RENAMED_SUMMARY && Summary::read(path).is_ok())
+            };
+            let format = Format::of(path).with_context(unreadable)?.or_else(|| is_summary().then_some(Format::Summary));
             found.push((path.clone(), format.with_context(|| format!("{} is not {KNOWN}", path.display()))?));
         }
         // A folder and a shell's pattern give node10 before node2. Any other order is the user's own.
@@ -105,6 +117,11 @@ impl Inputs {
         let is_made_from = |path: &Path| stems.iter().any(|stem| path.to_string_lossy().starts_with(stem));
         found.retain(|(path, format)| *format != Format::NsysCsv || !is_made_from(path));
 
+        let summary = found.iter().find(|(_, format)| *format == Format::Summary).map(|(path, _)| path.clone());
+        let traces = found.iter().filter(|(_, format)| *format == Format::Native);
+        let runs: HashSet<PathBuf> = traces.map(|(path, _)| path.with_file_name(Summary::FILE)).collect();
+        found.retain(|(path, format)| *format != Format::Summary || !runs.contains(path));
+
         let (first, format) = found.first().cloned().context("no input was given")?;
         if let Some((path, other)) = found.iter().find(|(_, other)| other.noun() != format.noun()) {
             bail!(
@@ -115,11 +132,7 @@ impl Inputs {
                 other.noun()
             );
         }
-        Ok(Self { format, files: found.into_iter().map(|(path, _)| path).collect(), skipped })
-    }
-
-    pub fn describe(&self) -> String {
-        some_of(self.files.iter().map(|file| file.display()))
+        Ok(Self { format, files: found.into_iter().map(|(path, _)| path).collect(), summary, others })
     }
 }
 
@@ -142,18 +155,16 @@ fn in_folder(folder: &Path, skipped: &mut Vec<PathBuf>) -> Result<Vec<(PathBuf, 
             None => others.push(path),
         }
     }
-    let is_summary = |path: &PathBuf| path.ends_with("summary.json");
-    if found.is_empty() {
-        let hint = match others.iter().find(|path| path.is_dir()) {
-            _ if others.iter().any(is_summary) => "; a run with --no-trace writes none".to_owned(),
-            Some(inner) => format!("; folders within it are not searched, so try {}", inner.display()),
-            None => String::new(),
-        };
-        bail!("no file in {} is {KNOWN}{hint}", folder.display());
-    }
     // What a run writes beside its traces is no surprise.
-    let is_run = found.iter().all(|(_, format)| *format == Format::Native);
-    let is_ours = |path: &PathBuf| is_summary(path) || path.ends_with(HANG_FILE) || path.ends_with(HINTS_FILE);
-    skipped.extend(others.into_iter().filter(|path| !(is_run && is_ours(path))));
+    if found.iter().all(|(_, format)| *format == Format::Native) {
+        others.retain(|path| !path.ends_with(HANG_FILE) && !path.ends_with(HINTS_FILE));
+        found.extend(others.extract_if(.., |path| path.ends_with(Summary::FILE)).map(|path| (path, Format::Summary)));
+    }
+    if found.is_empty() {
+        let inner = others.iter().find(|path| path.is_dir());
+        let hint = inner.map(|inner| format!("; folders within it are not searched, so try {}", inner.display()));
+        bail!("no file in {} is {KNOWN}{}", folder.display(), hint.unwrap_or_default());
+    }
+    skipped.extend(others);
     Ok(found)
 }

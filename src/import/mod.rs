@@ -1,4 +1,4 @@
-//! Turns the files that a user names into one `Timeline`.
+//! Turns the files that a user names into one `Timeline`. Every command begins with `Inputs::find`.
 
 mod csv;
 mod detect;
@@ -15,49 +15,71 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 pub use self::csv::rows::Rows;
-use self::detect::{Format, Inputs};
+use self::detect::Format;
+pub use self::detect::Inputs;
 use self::native::energy::EnergyRun;
+use crate::text::some_of;
+use crate::trace::summary::Summary;
 use crate::trace::{Outline, Timeline, Warning};
 
-/// The files and what there is to say of them, if `paths` are of CSV reports.
-pub fn csv_files(paths: &[PathBuf]) -> Result<Option<(Vec<PathBuf>, Vec<Warning>)>> {
-    let Inputs { format, files, skipped } = Inputs::find(paths)?;
-    Ok((format == Format::NsysCsv)
-        .then(|| (files, Vec::from_iter((!skipped.is_empty()).then_some(Warning::SkippedFiles(skipped))))))
-}
-
-/// A proxy's run is outlined without reading its timestamps. A profile has no other structure, and is read whole.
-pub fn outline(paths: &[PathBuf]) -> Result<Outline> {
-    let inputs = Inputs::find(paths)?;
-    if inputs.format == Format::Native { native::outline(&inputs.files) } else { Ok(Outline::of(&load(paths)?)) }
-}
-
-/// Whether `path` is a file that could be given to `load`.
+/// Whether `path` is a trace or a profile.
 pub fn is_input(path: &Path) -> bool {
     matches!(Format::of(path), Ok(Some(_)))
 }
 
-/// `None` unless `paths` are of a proxy's run with `--energy`.
-pub fn energy(paths: &[PathBuf]) -> Result<Option<EnergyRun>> {
-    let inputs = Inputs::find(paths)?;
-    if inputs.format == Format::Native { EnergyRun::open(&inputs.files) } else { Ok(None) }
-}
-
-pub fn load(paths: &[PathBuf]) -> Result<Timeline> {
-    let inputs = Inputs::find(paths)?;
-    let mut timeline = match inputs.format {
-        Format::Native => native::load(&inputs.files)?,
-        Format::Kineto => kineto::load(&inputs.files)?,
-        Format::NsysExport | Format::NsysReport => nsys::load(&inputs.files)?,
-        Format::NsysCsv => profile::load(&inputs.files, "cuda_gpu_trace CSV", csv::read)?,
-    };
-    let communicates = timeline.tracks.iter().flat_map(|track| &track.ops).any(|op| op.kind.is_communication());
-    if !communicates && timeline.witnesses.is_empty() {
-        bail!("{} holds no communication: {}", inputs.describe(), inputs.format.how_to_capture());
+impl Inputs {
+    pub fn timeline(&self) -> Result<Timeline> {
+        let files = || some_of(self.files.iter().map(|file| file.display()));
+        let mut timeline = match self.format {
+            Format::Native => native::load(&self.files)?,
+            Format::Kineto => kineto::load(&self.files)?,
+            Format::NsysExport | Format::NsysReport => nsys::load(&self.files)?,
+            Format::NsysCsv => csv::load(&self.files)?,
+            Format::Summary => bail!("{} holds no events: {}", files(), self.format.how_to_capture()),
+        };
+        let communicates = timeline.tracks.iter().flat_map(|track| &track.ops).any(|op| op.kind.is_communication());
+        if !communicates && timeline.witnesses.is_empty() {
+            bail!("{} holds no communication: {}", files(), self.format.how_to_capture());
+        }
+        let missing =
+            timeline.world_size.and_then(|size| Warning::missing_ranks(size, |rank| timeline.track_of(rank).is_some()));
+        timeline.warnings.extend(missing.into_iter().chain(self.skipped()));
+        Ok(timeline)
     }
-    let missing =
-        timeline.world_size.and_then(|size| Warning::missing_ranks(size, |rank| timeline.track_of(rank).is_some()));
-    timeline.warnings.extend(missing);
-    timeline.warnings.extend((!inputs.skipped.is_empty()).then_some(Warning::SkippedFiles(inputs.skipped)));
-    Ok(timeline)
+
+    /// A proxy's run is outlined without reading its timestamps. A profile has no other structure, and is read whole.
+    pub fn outline(&self) -> Result<Outline> {
+        if self.format != Format::Native {
+            return Ok(Outline::of(&self.timeline()?));
+        }
+        let mut outline = native::outline(&self.files)?;
+        outline.warnings.extend(self.skipped());
+        Ok(outline)
+    }
+
+    /// `None` unless these are of a proxy's run with `--energy`.
+    pub fn energy(&self) -> Result<Option<EnergyRun>> {
+        let mut run = if self.format == Format::Native { EnergyRun::open(&self.files)? } else { None };
+        run.iter_mut().for_each(|run| run.warnings.extend(self.skipped()));
+        Ok(run)
+    }
+
+    /// That of a proxy's run, if it was among the paths or in their folders.
+    pub fn summary(&self) -> Result<Option<Summary>> {
+        self.summary.as_deref().map(Summary::read).transpose()
+    }
+
+    /// Whether there is more than a summary.
+    pub fn has_events(&self) -> bool {
+        self.format != Format::Summary
+    }
+
+    /// For reading with `Rows`, if these are CSV reports.
+    pub fn csv_files(&self) -> Option<&[PathBuf]> {
+        (self.format == Format::NsysCsv).then_some(&self.files)
+    }
+
+    pub fn skipped(&self) -> Option<Warning> {
+        (!self.others.is_empty()).then(|| Warning::SkippedFiles(self.others.clone()))
+    }
 }

@@ -90,10 +90,6 @@ pub fn pair(id: &str, a: u32, b: u32) -> Communicator {
     Communicator { id: format!("{id}:{}-{}", a.min(b), a.max(b)), size, ..Communicator::default() }
 }
 
-pub fn load(files: &[PathBuf], noun: &str, read: fn(&Path) -> Result<Profile>) -> Result<Timeline> {
-    assemble(files, noun, read_each(files, read)?)
-}
-
 pub fn read_each<T: Send>(files: &[PathBuf], read: fn(&Path) -> Result<T>) -> Result<Vec<T>> {
     let profiles: Vec<Result<T>> =
         files.par_iter().map(|file| read(file).with_context(|| format!("cannot use {}", file.display()))).collect();

@@ -112,3 +112,24 @@ fn in_a_folder_the_export_is_preferred_and_the_rest_is_skipped() {
     let found = analysis(export.folder.path(), &[]);
     assert!(warns(&found, "skipped_files") && found["totals"]["collectives"] == 200, "{found}");
 }
+
+#[test]
+fn a_summary_goes_with_its_traces_and_with_nothing_else() {
+    let (export, scratch) = (export(), tempfile::tempdir().unwrap());
+    let run = |words: &str| Outcome::of(skewbench().args(words.split(' ')).current_dir(&scratch));
+    run("simulate dp --ranks 2 --out a").text();
+    run("simulate dp --ranks 2 --no-trace --out b").text();
+    assert_eq!(run("analyze a/rank-0.trace a/rank-1.trace a/summary.json").text(), run("analyze a").text());
+    run("analyze b").refuses(&["b/summary.json", "--no-trace"]);
+    run("analyze a b").refuses(&["b/summary.json", "one kind"]);
+
+    fs::copy(scratch.path().join("b/summary.json"), scratch.path().join("baseline")).unwrap();
+    assert_eq!(run("compare baseline a --json").text(), run("compare b a --json").text());
+
+    fs::write(scratch.path().join("a/notes.txt"), "hello").unwrap();
+    assert!(run("info a").stderr.contains("skipped a/notes.txt"));
+
+    fs::write(export.folder.path().join("summary.json"), r#"{"loss": 2.5}"#).unwrap();
+    let compared = Outcome::of(skewbench().arg("compare").args([export.folder.path(); 2]));
+    assert!(compared.status == Some(0) && compared.stderr.contains("summary.json: not a"), "{}", compared.stderr);
+}

@@ -1,15 +1,15 @@
 //! `skewbench compare`.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::input::{ClockChoice, prepared};
 use super::output;
 use crate::analysis::compare::{self, Run};
 use crate::cli::values::number_within;
-use crate::trace::summary::Summary;
-use crate::{analysis, import, report};
+use crate::import::Inputs;
+use crate::report;
 
 /// Show what changed between two runs, and whether it exceeds their noise
 #[derive(clap::Args)]
@@ -37,18 +37,9 @@ fn percent(text: &str) -> Result<f64, String> {
 }
 
 fn load(path: &Path) -> Result<Run> {
-    if path.ends_with(Summary::FILE) {
-        return Ok(Run { summary: Some(Summary::read(path)?), timeline: None });
-    }
-    let summary =
-        Some(path.join(Summary::FILE)).filter(|file| file.exists()).map(|file| Summary::read(&file)).transpose()?;
-    let mut entries = path.read_dir().into_iter().flatten().flatten();
-    if summary.is_some() && !entries.any(|entry| entry.path().extension() == Some(OsStr::new("trace"))) {
-        return Ok(Run { summary, timeline: None });
-    }
-    let mut timeline = import::load(&[path.to_owned()])?;
-    analysis::prepare(&mut timeline);
-    Ok(Run { summary, timeline: Some(timeline) })
+    let inputs = Inputs::find(&[path.to_owned()])?;
+    let timeline = inputs.has_events().then(|| prepared(&inputs, ClockChoice::Auto)).transpose()?;
+    Ok(Run { summary: inputs.summary()?, timeline })
 }
 
 pub fn run(args: &Args) -> Result<()> {

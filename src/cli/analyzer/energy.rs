@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 
 use super::output;
 use crate::analysis::energy::{Energy, attribute, examine};
+use crate::import::Inputs;
+use crate::report;
 use crate::text::some_of;
-use crate::{import, report};
 
 /// Estimate the energy of each kind of operation, in a proxy's run with --energy
 #[derive(clap::Args)]
@@ -25,14 +26,14 @@ pub struct Args {
     json: bool,
 }
 
-/// `None` if `paths` are not of a run with `--energy`.
-pub fn load(paths: &[PathBuf]) -> Result<Option<Energy>> {
-    let Some(run) = import::energy(paths)? else { return Ok(None) };
+/// `None` if `inputs` are not of a run with `--energy`.
+pub fn load(inputs: &Inputs) -> Result<Option<Energy>> {
+    let Some(run) = inputs.energy()? else { return Ok(None) };
     attribute(&run.map(examine)?, run.world_size, run.warnings).map(Some)
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let energy = load(&args.paths)?.with_context(|| {
+    let energy = load(&Inputs::find(&args.paths)?)?.with_context(|| {
         let paths = some_of(args.paths.iter().map(|path| path.display()));
         format!("there are no energy samples in {paths}. Run a proxy with --energy, and give its whole folder")
     })?;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::output;
-use crate::{import, report};
+use crate::import::Inputs;
+use crate::report;
 
 /// Show a run's structure and totals, without reading its timestamps
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let outline = import::outline(&args.paths)?;
+    let outline = Inputs::find(&args.paths)?.outline()?;
     output::warn(&outline.warnings);
     if args.json {
         output::print_json(&report::json::Versioned::new(&outline))

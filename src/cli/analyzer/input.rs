@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::analysis;
+use crate::import::Inputs;
 use crate::trace::{Clock, Timeline};
-use crate::{analysis, import};
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -27,14 +28,18 @@ pub enum ClockChoice {
 }
 
 impl Input {
-    /// The timeline, with its groups found and its clocks aligned.
     pub fn load(&self) -> Result<Timeline> {
-        let mut timeline = import::load(&self.paths)?;
-        analysis::prepare(&mut timeline);
-
-        if self.clock == ClockChoice::Recorded {
-            timeline.tracks.iter_mut().for_each(|track| track.clock = Clock::unapplied(&track.clock));
-        }
-        Ok(timeline)
+        prepared(&Inputs::find(&self.paths)?, self.clock)
     }
+}
+
+/// The timeline, with its groups found and its clocks aligned.
+pub fn prepared(inputs: &Inputs, clock: ClockChoice) -> Result<Timeline> {
+    let mut timeline = inputs.timeline()?;
+    analysis::prepare(&mut timeline);
+
+    if clock == ClockChoice::Recorded {
+        timeline.tracks.iter_mut().for_each(|track| track.clock = Clock::unapplied(&track.clock));
+    }
+    Ok(timeline)
 }

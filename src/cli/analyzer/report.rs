@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::analyze::Period;
-use super::input::Input;
+use super::input::{Input, prepared};
 use super::output;
 use super::windows::Layout;
 use crate::analysis::overview::overview;
 use crate::analysis::windows::measured;
 use crate::analysis::{self, Options};
+use crate::import::Inputs;
 use crate::report::html::{self, Contents};
 use crate::text::{printable, some_of};
 use crate::units::{Bytes, Nanos};
@@ -51,7 +52,8 @@ pub fn run(args: &Args) -> Result<()> {
     let unwritable = || format!("cannot write {}", args.out.display());
     check_destination(&args.out).with_context(unwritable)?;
 
-    let timeline = args.input.load()?;
+    let inputs = Inputs::find(&args.input.paths)?;
+    let timeline = prepared(&inputs, args.input.clock)?;
     let findings = analysis::analyze(&timeline, options)?;
     output::warn(&findings.warnings);
     let rails = measured::rails(&timeline, args.layout.ranks_per_node, args.layout.degrees());
@@ -61,7 +63,7 @@ pub fn run(args: &Args) -> Result<()> {
     {
         output::note(format_args!("warning: no rail windows: {}", printable(&format!("{why:#}"))));
     }
-    let energy = super::energy::load(&args.input.paths).unwrap_or_else(|why| {
+    let energy = super::energy::load(&inputs).unwrap_or_else(|why| {
         output::note(format_args!("warning: no energy: {}", printable(&format!("{why:#}"))));
         None
     });

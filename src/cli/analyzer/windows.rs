@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
-use super::input::Input;
+use super::input::{Input, prepared};
 use super::output;
 use crate::analysis::windows::opus::{self, Kernel, Node, Parallelism};
 use crate::analysis::windows::{Degrees, Rails, measured};
 use crate::cli::values::number_within;
-use crate::import::{self, Rows};
+use crate::import::{Inputs, Rows};
 use crate::report;
 use crate::units::{Nanos, Span};
 
@@ -95,13 +95,15 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn by_opus(args: &Args) -> Result<Rails> {
+    let inputs = Inputs::find(&args.input.paths)?;
     // The method depends on the order of a CSV's rows and on whole names, which a timeline does not keep.
-    if let Some((files, warnings)) = import::csv_files(&args.input.paths)? {
+    if let Some(files) = inputs.csv_files() {
         let read =
-            |file: PathBuf| labelled_node(file.clone()).with_context(|| format!("cannot use {}", file.display()));
-        return opus::rails(&files.into_iter().map(read).collect::<Result<Vec<_>>>()?, false, warnings);
+            |file: &PathBuf| labelled_node(file.clone()).with_context(|| format!("cannot use {}", file.display()));
+        let nodes: Vec<Node> = files.iter().map(read).collect::<Result<_>>()?;
+        return opus::rails(&nodes, false, Vec::from_iter(inputs.skipped()));
     }
-    let timeline = args.input.load()?;
+    let timeline = prepared(&inputs, args.input.clock)?;
     opus::rails(&opus::nodes_of(&timeline, args.layout.ranks_per_node)?, timeline.simulated, timeline.warnings)
 }
 

@@ -5,15 +5,15 @@ mod number;
 pub mod rows;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use self::rows::{Row, Rows};
 use super::limits::check_counts;
 use super::numbering::Numbering;
-use super::profile::{Capture, Kernel, Profile};
-use crate::trace::Event;
+use super::profile::{self, Capture, Kernel, Profile};
+use crate::trace::{Event, Timeline};
 use crate::units::{Nanos, Span};
 
 pub use self::rows::is_report;
@@ -38,7 +38,11 @@ impl Gpu {
     }
 }
 
-pub fn read(path: &Path) -> Result<Profile> {
+pub fn load(files: &[PathBuf]) -> Result<Timeline> {
+    profile::assemble(files, "cuda_gpu_trace CSV", profile::read_each(files, read)?)
+}
+
+fn read(path: &Path) -> Result<Profile> {
     let mut rows = Rows::open(path)?;
     let mut gpus: BTreeMap<u32, Gpu> = BTreeMap::new();
     while let Some(row) = rows.next_row()? {
