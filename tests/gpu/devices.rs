@@ -82,7 +82,7 @@ fn each_gpus_energy_is_read_once_and_by_a_rank_that_uses_it() {
     }
     let summed = host.scratch.summary("run")["energy"]["measured_joules"].as_f64().unwrap();
     assert!((summed / energy["measured_joules"].as_f64().unwrap() - 1.0).abs() < 1e-6);
-    assert!(energy["parts"] == json!(["gpu"]) && energy["whole"] == true && host.warns("unread_meters"));
+    assert!(energy["parts"] == json!(["gpu"]) && energy["whole"] == true && host.warns("unreadable_meters"));
 }
 
 #[test]
@@ -90,6 +90,6 @@ fn a_run_goes_on_without_nvml() {
     if !is_installed("libnvidia-ml.so.1") {
         let host = Host::new("nccl").without("libnvidia-ml.so.1");
         host.run("dp", 2, "").succeeded();
-        assert!(host.warns("no_gpu_clocks") && host.trace(0).gpus[0]["sm_mhz"].is_null());
+        assert!(host.warns("no_gpu_telemetry") && host.trace(0).gpus[0]["sm_mhz"].is_null());
     }
 }

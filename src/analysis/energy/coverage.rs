@@ -33,7 +33,7 @@ impl Coverage {
         };
         let lacks: Vec<String> = served.iter().filter_map(lack).collect();
         let partial = (!lacks.is_empty()).then(|| Warning::PartlyMetered(lacks.join(" and ")));
-        let unread = failed().next().map(|_| Warning::UnreadMeters(failures(meters)));
+        let unread = failed().next().map(|_| Warning::UnreadableMeters(failures(meters)));
         Self {
             parts: served.into_keys().collect(),
             whole: partial.is_none(),

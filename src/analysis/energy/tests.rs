@@ -184,7 +184,7 @@ fn a_meter_that_is_missing_or_stops_leaves_the_total_partial() {
         metered.meters.truncate(1);
         metered.meters.push(other);
         let energy = attribute(&examine(&metered), 2, Vec::new()).unwrap();
-        assert!(!energy.whole && warns(&energy, "partly_metered") && warns(&energy, "unread_meters"));
+        assert!(!energy.whole && warns(&energy, "partly_metered") && warns(&energy, "unreadable_meters"));
         assert!((energy.measured_joules / truth.iter().sum::<f64>() - 1.0).abs() < 0.01);
     }
 }

@@ -110,7 +110,7 @@ impl Library for Gpu {
         let shared = (self.sharers > 1).then(|| Warning::SharedGpu { host: host.to_owned(), ranks: self.sharers });
         let failure = self.monitor.as_ref().and_then(|monitor| monitor.as_ref().err());
         let unmonitored =
-            failure.map(|error| Warning::NoGpuClocks { host: host.to_owned(), why: format!("{error:#}") });
+            failure.map(|error| Warning::NoGpuTelemetry { host: host.to_owned(), why: format!("{error:#}") });
         shared.into_iter().chain(unmonitored).collect()
     }
 

@@ -1,0 +1,213 @@
+//! Everything that can make a figure less sure than it looks. docs/warnings.md lists the kinds.
+
+mod message;
+
+use std::path::PathBuf;
+
+use serde::{Serialize, Serializer};
+
+use super::summary::Note;
+use crate::units::{Nanos, Rank};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Warning {
+    SkippedFiles(Vec<PathBuf>),
+    Unreadable(Vec<PathBuf>),
+    NoCommunication(Vec<PathBuf>),
+    MissingTable {
+        file: PathBuf,
+        table: &'static str,
+        effect: &'static str,
+    },
+    MpiCalls,
+    Incomplete {
+        ranks: Vec<Rank>,
+        why: String,
+    },
+    DamagedEvents {
+        file: PathBuf,
+        count: u64,
+        first: String,
+    },
+    RanksAssumed {
+        why: &'static str,
+        given: String,
+    },
+    NoBaseTime {
+        files: Vec<PathBuf>,
+        /// Whether another file's was taken.
+        borrowed: bool,
+    },
+    SharedHostName(String),
+    MissingRanks {
+        ranks: Vec<Rank>,
+        world_size: u32,
+    },
+    Simulated,
+    Oversubscribed {
+        host: String,
+        ranks: u32,
+        cores: u32,
+    },
+    #[cfg_attr(not(feature = "_gpu"), allow(dead_code))]
+    SharedGpu {
+        host: String,
+        ranks: u32,
+    },
+    #[cfg_attr(not(feature = "_gpu"), allow(dead_code))]
+    NoGpuTelemetry {
+        host: String,
+        why: String,
+    },
+    NoOverlap {
+        requested: bool,
+    },
+    SerialLibrary,
+    Rebalanced,
+    SentInPieces {
+        message: u64,
+        piece: u64,
+    },
+    /// Why a real framework would refuse this job.
+    UnlikeRealJobs(String),
+    /// Which, where and why.
+    UnreadableMeters(String),
+    /// What is not measured on some ranks, though it is on others.
+    PartlyMetered(String),
+    FewTicks {
+        measured: Nanos,
+        tick: Nanos,
+    },
+    /// The name of kinds of operation whose energy cannot be told apart.
+    Together(String),
+    PoorFit {
+        residual: f64,
+        unexplained: f64,
+    },
+    GroupsInferred,
+    /// These ranks have communication whose partners timing does not tell.
+    GroupsUndecided(Vec<Rank>),
+    /// An inferred group that holds another.
+    GroupsNested(Vec<Rank>),
+    Disconnected {
+        islands: usize,
+    },
+    ClocksUnaligned {
+        ranks: Vec<Rank>,
+        error: Nanos,
+    },
+    ClocksRough {
+        error: Nanos,
+    },
+    Unmatched {
+        events: u64,
+        of: u64,
+    },
+    /// Why no rank could be named or cleared.
+    TooLittleEvidence(String),
+    SingleStall {
+        rank: Rank,
+        length: Nanos,
+    },
+    MostRanksSlow,
+    /// These files have events that the others lack.
+    UnequalCounts(Vec<PathBuf>),
+    NoSizes(PathBuf),
+    /// In what two runs differ.
+    DifferentWorkloads(String),
+}
+
+impl Warning {
+    pub fn missing_ranks(world_size: u32, is_there: impl Fn(Rank) -> bool) -> Option<Self> {
+        let ranks: Vec<Rank> = (0..world_size).map(Rank).filter(|&rank| !is_there(rank)).collect();
+        (!ranks.is_empty()).then_some(Self::MissingRanks { ranks, world_size })
+    }
+
+    /// Whether some of what was recorded is not there.
+    pub fn is_of_lost_data(&self) -> bool {
+        matches!(
+            self,
+            Self::MissingRanks { .. } | Self::Incomplete { .. } | Self::Unreadable(_) | Self::DamagedEvents { .. }
+        )
+    }
+
+    /// Whether a part of the job is unseen, so that it can be neither cleared nor replayed.
+    pub fn leaves_job_partial(&self) -> bool {
+        matches!(self, Self::MissingRanks { .. } | Self::GroupsUndecided(_) | Self::Disconnected { .. })
+    }
+}
+
+/// Defines `Warning::kind`, and a list of all that it can give.
+macro_rules! kinds {
+    ($($variants:pat => $kind:literal,)*) => {
+        impl Warning {
+            /// The stable name that scripts see.
+            pub fn kind(&self) -> &'static str {
+                match self {
+                    $($variants => $kind,)*
+                }
+            }
+        }
+
+        #[cfg(test)]
+        const KINDS: &[&str] = &[$($kind),*];
+    };
+}
+
+kinds! {
+    Self::SkippedFiles(_) => "skipped_files",
+    Self::Unreadable(_) => "unreadable_files",
+    Self::NoCommunication(_) => "no_communication",
+    Self::MissingTable { .. } => "missing_table",
+    Self::MpiCalls => "mpi_calls",
+    Self::Incomplete { .. } => "incomplete",
+    Self::DamagedEvents { .. } => "damaged_events",
+    Self::RanksAssumed { .. } => "ranks_assumed",
+    Self::NoBaseTime { .. } => "no_base_time",
+    Self::SharedHostName(_) => "shared_host_name",
+    Self::MissingRanks { .. } => "missing_ranks",
+    Self::Simulated => "simulated",
+    Self::Oversubscribed { .. } => "oversubscribed",
+    Self::SharedGpu { .. } => "shared_gpu",
+    Self::NoGpuTelemetry { .. } => "no_gpu_telemetry",
+    Self::NoOverlap { .. } | Self::SerialLibrary => "no_overlap",
+    Self::Rebalanced => "rebalanced",
+    Self::SentInPieces { .. } => "sent_in_pieces",
+    Self::UnlikeRealJobs(_) => "unlike_real_jobs",
+    Self::UnreadableMeters(_) => "unreadable_meters",
+    Self::PartlyMetered(_) => "partly_metered",
+    Self::FewTicks { .. } => "few_ticks",
+    Self::Together(_) => "kinds_together",
+    Self::PoorFit { .. } => "poor_fit",
+    Self::GroupsInferred => "groups_inferred",
+    Self::GroupsUndecided(_) | Self::Disconnected { .. } => "groups_undecided",
+    Self::ClocksUnaligned { .. } => "clocks_unaligned",
+    Self::ClocksRough { .. } => "clocks_rough",
+    Self::GroupsNested(_) => "groups_nested",
+    Self::Unmatched { .. } => "unmatched_events",
+    Self::TooLittleEvidence(_) => "too_little_evidence",
+    Self::SingleStall { .. } => "single_stall",
+    Self::MostRanksSlow => "most_ranks_slow",
+    Self::UnequalCounts(_) => "unequal_counts",
+    Self::NoSizes(_) => "no_sizes",
+    Self::DifferentWorkloads(_) => "different_workloads",
+}
+
+impl Serialize for Warning {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Note::from(self).serialize(serializer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_every_kind_once() {
+        let rows = include_str!("../../../docs/warnings.md").lines();
+        let mut listed = Vec::from_iter(rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()));
+        let mut kinds = super::KINDS.to_vec();
+        listed.sort_unstable();
+        kinds.sort_unstable();
+        assert_eq!(listed, kinds);
+    }
+}
