@@ -1,7 +1,9 @@
 //! Turns the files that a user names into one `Timeline`. Every command begins with `Inputs::find`.
 
 mod csv;
+mod decimal;
 mod detect;
+mod hosts;
 mod kernel_name;
 mod kineto;
 mod limits;

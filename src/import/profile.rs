@@ -4,11 +4,13 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
 use super::kernel_name;
-use crate::text::counted;
+use super::limits::MOST_RANKS;
+use super::numbering::Numbering;
+use crate::text::{counted, some_of};
 use crate::trace::{Clock, Clues, Communicator, Event, Events, Op, Process, Timeline, Track, Warning};
 use crate::units::{Nanos, OpKind, Rank, Span};
 
@@ -25,7 +27,8 @@ pub struct Profile {
     pub warnings: Vec<Warning>,
 }
 
-/// What one GPU ran.
+/// The kernels that one GPU ran. Copies are left out: they run beside kernels, so a long one would make a rank that
+/// waits for a collective look busy.
 #[derive(Default)]
 pub struct Capture {
     pub rank: Option<Rank>,
@@ -100,16 +103,14 @@ pub fn read_each<T: Send>(files: &[PathBuf], read: fn(&Path) -> Result<T>) -> Re
 pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result<Timeline> {
     let mut timeline = Timeline {
         source: counted(files.len(), noun),
-        origin: profiles.iter().filter_map(|profile| profile.origin).min().unwrap_or_default(),
         world_size: profiles.iter().filter_map(|profile| profile.world_size).max(),
         ..Timeline::default()
     };
-    let (mut clocks, mut communicators) = (HashMap::new(), HashMap::new());
+    let origins: Vec<_> = profiles.iter().filter_map(|profile| Some((profile.wall_clock, profile.origin?))).collect();
+    let (mut clocks, mut communicators) = (Numbering::default(), HashMap::new());
     let (mut recorded_ranks, mut silent) = (Vec::new(), Vec::new());
     for (file, profile) in files.iter().zip(profiles) {
-        let clock = profile.host.clone().filter(|_| profile.wall_clock).ok_or(file);
-        let next_id = clocks.len() as u32;
-        let clock_id = *clocks.entry(clock).or_insert(next_id);
+        let clock_id = clocks.number(profile.host.clone().filter(|_| profile.wall_clock).ok_or(file));
         timeline.warnings.extend(profile.warnings);
         let tracks_before = timeline.tracks.len();
         // Data loaders and launchers may touch a GPU too, and are no ranks.
@@ -155,7 +156,15 @@ pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result
             events.sort_unstable_by_key(|event| (event.span.start, event.span.end));
         }
     });
-    number_ranks(&mut timeline.tracks, recorded_ranks.iter().all(Option::is_some))?;
+    if recorded_ranks.iter().all(Option::is_some) {
+        keep_ranks(&mut timeline)?;
+    } else {
+        number_ranks(&mut timeline, recorded_ranks.iter().any(Option::is_some));
+    }
+    // Times since the epoch and times since a capture began do not compare.
+    let wall_clock = timeline.tracks.first().map(|first| first.wall_clock);
+    let origins = origins.into_iter().filter(|&(is_wall, _)| Some(is_wall) == wall_clock);
+    timeline.origin = origins.map(|(_, origin)| origin).min().unwrap_or_default();
     Ok(timeline)
 }
 
@@ -173,18 +182,31 @@ fn intern(all: &mut Vec<Communicator>, indices: &mut HashMap<String, u32>, seen:
     index
 }
 
-fn number_ranks(tracks: &mut [Track], recorded: bool) -> Result<()> {
-    if !recorded {
-        tracks.sort_by_cached_key(|track| {
-            // A file that names no host stands for one, and its clock's number is its place among the files.
-            let file = track.host.is_none().then_some(track.clock_id);
-            (track.host.clone(), file, track.device, track.process.as_ref().map(|process| process.pid))
-        });
-        (0..).zip(tracks).for_each(|(rank, track)| track.rank = Rank(rank));
-        return Ok(());
+fn number_ranks(timeline: &mut Timeline, some_were_recorded: bool) {
+    timeline.tracks.sort_by_cached_key(|track| {
+        // A file that names no host stands for one, and its clock's number is its place among the files.
+        let file = track.host.is_none().then_some(track.clock_id);
+        (track.host.clone(), file, track.device, track.process.as_ref().map(|process| process.pid))
+    });
+    (0..).zip(&mut timeline.tracks).for_each(|(rank, track)| track.rank = Rank(rank));
+    if some_were_recorded {
+        let given = timeline.tracks.iter().map(|track| format!("rank {} is in {}", track.rank, track.file.display()));
+        let why = "only some ranks have their number recorded, so all are numbered by host, device and process id";
+        timeline.warnings.push(Warning::RanksAssumed { why, given: some_of(given) });
     }
-    tracks.sort_by_key(|track| track.rank);
-    check_claims(tracks.iter().map(|track| (track.rank, track.file.as_path())))
+}
+
+fn keep_ranks(timeline: &mut Timeline) -> Result<()> {
+    timeline.tracks.sort_by_key(|track| track.rank);
+    check_claims(timeline.tracks.iter().map(|track| (track.rank, track.file.as_path())))?;
+    // A gap in the numbers shows that ranks are missing, even where no file tells the job's size.
+    if let Some(Track { rank, file, .. }) = timeline.tracks.last()
+        && rank.0 as usize >= timeline.tracks.len()
+    {
+        ensure!(rank.0 < MOST_RANKS, "{} claims rank {rank}, which no job has; export it again", file.display());
+        timeline.world_size = timeline.world_size.max(Some(rank.0 + 1));
+    }
+    Ok(())
 }
 
 pub fn check_claims<'a>(claims: impl Iterator<Item = (Rank, &'a Path)>) -> Result<()> {

@@ -23,7 +23,7 @@ pub struct Timeline {
     pub source: String,
     /// The time, on the first track's clock, that reports call zero.
     pub origin: Nanos,
-    /// How many ranks the job had, where the files say.
+    /// How many ranks the job had, where the files say; of a profile, perhaps only how many at least.
     pub world_size: Option<u32>,
     pub work: Work,
     pub simulated: bool,
@@ -203,18 +203,18 @@ impl Timeline {
         self.groups.iter().map(tracks).collect()
     }
 
-    /// For each track, the first track of its host. Where files name no host, ranks are taken to
-    /// fill one host after another, so a device number that does not rise begins the next.
+    /// For each track, the first track of its host. Where files name no host, each is of one, and ranks are taken
+    /// to fill one host after another, so a file whose device number does not rise begins the next.
     pub fn hosts(&self) -> Vec<usize> {
         let mut firsts = FxHashMap::default();
         let mut hosts: Vec<usize> = Vec::new();
         for (index, track) in self.tracks.iter().enumerate() {
-            let follows =
-                |&before: &usize| self.tracks[before].host.is_none() && self.tracks[before].device < track.device;
-            hosts.push(match &track.host {
-                Some(name) => *firsts.entry(name).or_insert(index),
-                None => index.checked_sub(1).filter(follows).map_or(index, |before| hosts[before]),
-            });
+            let follows = |&before: &usize| {
+                let before = &self.tracks[before];
+                before.host.is_none() && track.host.is_none() && before.device < track.device
+            };
+            let first = index.checked_sub(1).filter(follows).map_or(index, |before| hosts[before]);
+            hosts.push(*firsts.entry(track.host.as_ref().ok_or(&track.file)).or_insert(first));
         }
         hosts
     }

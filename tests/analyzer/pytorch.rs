@@ -189,6 +189,39 @@ fn a_name_that_several_hosts_share_is_no_reason_to_share_a_clock() {
 }
 
 #[test]
+fn localhost_is_a_name_unless_it_may_be_several_hosts() {
+    let job = job();
+    for (gpus_shown, names, first_host) in
+        [(4, ["localhost"; 2], json!("localhost")), (1, ["localhost", "b"], Value::Null)]
+    {
+        let folder = (Traces::new(&job).on_hosts(gpus_shown))
+            .save_edited(|rank, text| text.replacen('{', &format!("{{\"host_name\": \"{}\",", names[rank / 2]), 1));
+        assert_eq!(analysis(folder.path(), &[])["ranks"][0]["host"], first_host);
+    }
+}
+
+#[test]
+fn a_name_that_several_hosts_share_does_not_order_their_ranks() {
+    let job = job();
+    let folder = (Traces::new(&job).on_hosts(2))
+        .save_edited(|_, text| without("distributedInfo", &text).replacen('{', "{\"host_name\": \"pod\",", 1));
+    assert_eq!(column(&analysis(folder.path(), &[])["ranks"], "pid"), json!([900, 901, 902, 903]));
+}
+
+#[test]
+fn a_copy_in_the_background_does_not_hide_a_ranks_waiting() {
+    let job = job();
+    let copy = format!(
+        r#""traceEvents": [{{"ph": "X", "cat": "gpu_memcpy", "name": "Memcpy DtoH", "pid": 0, "tid": 99, "ts": {}, "dur": 1e6}},"#,
+        micros(START + job.ranks[0][0].start)
+    );
+    let traces = Traces::new(&job);
+    let folder =
+        traces.save_edited(|rank, text| if rank == 0 { text.replace("\"traceEvents\": [", &copy) } else { text });
+    assert_eq!(analysis(folder.path(), &[])["stragglers"], analysis(traces.save().path(), &[])["stragglers"]);
+}
+
+#[test]
 fn each_gpu_of_one_process_is_a_rank() {
     let job = job();
     let traces = Traces::new(&job).with_metadata();

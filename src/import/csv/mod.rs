@@ -46,7 +46,7 @@ fn read(path: &Path) -> Result<Profile> {
     let mut rows = Rows::open(path)?;
     let mut gpus: BTreeMap<u32, Gpu> = BTreeMap::new();
     while let Some(row) = rows.next_row()? {
-        // Copies and memsets, which an export keeps apart from its kernels.
+        // Copies and memsets.
         if row.name.starts_with("[CUDA ") {
             continue;
         }

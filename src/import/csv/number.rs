@@ -1,5 +1,7 @@
 //! Numbers as spreadsheets write them, read exactly.
 
+use crate::import::decimal;
+
 const NOT_A_NUMBER: &str = "is not a number in range";
 const AMBIGUOUS: &str = "may have a decimal mark or a thousands mark; save it without thousands marks, or in ns";
 const ROUNDED: &str = "was rounded by a spreadsheet; format the column as a whole number, or give the file nsys wrote";
@@ -26,7 +28,7 @@ pub fn scaled(cell: &str, power: u32, mark: Option<char>) -> Result<i64, &'stati
     }
     let (mantissa, exponent) = match cell.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, exponent.parse::<i8>().map_err(|_| NOT_A_NUMBER)?.into()),
-        None => (cell, 0i32),
+        None => (cell, 0i64),
     };
     let mark = decimal_mark(cell).or(mark);
     // Bytes and nanoseconds are whole, so there a mark before three digits parts thousands.
@@ -42,17 +44,10 @@ pub fn scaled(cell: &str, power: u32, mark: Option<char>) -> Result<i64, &'stati
     if !is_grouped || whole.len() + fraction.len() == 0 {
         return Err(NOT_A_NUMBER);
     }
-    let add = |number: i128, digit: char| number.checked_mul(10)?.checked_add(digit.to_digit(10)?.into());
-    let digits = groups().chain([fraction]).flat_map(str::chars).try_fold(0, add).ok_or(NOT_A_NUMBER)?;
-    let shift = power as i32 + exponent - fraction.len().min(1000) as i32;
-    if exponent > 0 && shift > 0 {
-        return Err(ROUNDED);
-    }
-    let number = 10i128.checked_pow(shift.unsigned_abs()).and_then(|factor| match shift {
-        0.. => digits.checked_mul(factor),
-        _ => Some(digits.checked_add(factor / 2)? / factor),
-    });
-    number.and_then(|number| i64::try_from(sign * number).ok()).ok_or(NOT_A_NUMBER)
+    let (digits, shift) = (groups().flat_map(str::bytes), i64::from(power) + exponent);
+    let point = digits.clone().count() as i64 + shift;
+    let number = decimal::rounded(digits.chain(fraction.bytes()), point).ok_or(NOT_A_NUMBER)?;
+    if exponent > 0 && shift > fraction.len() as i64 { Err(ROUNDED) } else { Ok(sign * number) }
 }
 
 #[cfg(test)]

@@ -82,7 +82,7 @@ impl Document {
             "its distributedInfo has a rank outside its world, or a world of over {MOST_RANKS} ranks; export it again"
         );
         document.cut = (source.is_cut || within != Within::Nothing).then(|| source.place_of_end());
-        document.gpus = collector.finish();
+        document.gpus = collector.finish(rank);
         let called = document.gpus.iter().flat_map(|gpu| &gpu.calls).map(|call| &call.group);
         let groups: FxHashSet<&ProcessGroup> = called.chain(&document.job.groups).collect();
         let members: u64 = groups.iter().filter_map(|group| group.size).map(u64::from).sum();
@@ -181,7 +181,7 @@ impl Reader {
         }
         match key {
             b"baseTimeNanoseconds" => self.document.base = integer(value).map(Nanos),
-            b"host_name" => self.document.host = text(value).filter(|name| !name.starts_with("localhost")),
+            b"host_name" => self.document.host = text(value),
             b"distributedInfo" if value.starts_with(b"{") => self.document.job = Job::parse(value)?,
             _ => {}
         }

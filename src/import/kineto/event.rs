@@ -7,8 +7,6 @@ pub enum Category {
     #[default]
     Absent,
     Kernel,
-    /// A copy or a memset on the GPU.
-    Memory,
     Other,
 }
 
@@ -81,7 +79,6 @@ impl<'a> RawEvent<'a> {
                 b"cat" => {
                     self.category = match value {
                         b"kernel" | b"Kernel" => Category::Kernel,
-                        b"gpu_memcpy" | b"gpu_memset" | b"Memcpy" | b"Memset" => Category::Memory,
                         b"" => Category::Absent,
                         _ => Category::Other,
                     }

@@ -1,4 +1,4 @@
-//! Gathers the work of each GPU from a file's events.
+//! Gathers the kernels of each GPU from a file's events.
 
 use rustc_hash::FxHashMap;
 
@@ -45,7 +45,7 @@ impl Collector {
     #[inline]
     pub fn add(&mut self, event: &RawEvent) -> Scan<()> {
         match (event.category, event.phase, event.name) {
-            (Category::Kernel | Category::Memory, ..) => return self.add_work(event).ok_or(Stop::Damaged),
+            (Category::Kernel, ..) => return self.add_launch(event).ok_or(Stop::Damaged),
             (_, b"M", b"process_labels") if event.said == b"CPU" => self.pid = self.pid.or(integer(event.pid)),
             (_, b"M", b"process_name") if self.process_name.is_none() => self.process_name = text(event.said),
             _ => {}
@@ -54,7 +54,7 @@ impl Collector {
     }
 
     #[inline]
-    fn add_work(&mut self, event: &RawEvent) -> Option<()> {
+    fn add_launch(&mut self, event: &RawEvent) -> Option<()> {
         let (start, duration) = (micros(event.start)?, micros(event.duration)?);
         if event.phase != b"X" || duration < Nanos::ZERO || event.name.is_empty() {
             return None;
@@ -92,7 +92,7 @@ impl Collector {
         });
         let Gpu { capture, calls } = &mut self.gpus[index];
         let mut kernel = Kernel::named(&text(event.name).unwrap_or_default(), last_word(stream).unwrap_or(0) as u32);
-        if event.category == Category::Kernel && event.call.is_recorded() {
+        if event.call.is_recorded() {
             call::apply(&event.call, &mut kernel);
         }
         if let Some(group) = ProcessGroup::of_call(&event.call).filter(|_| kernel.kind.is_communication()) {
@@ -111,12 +111,14 @@ impl Collector {
         self.kernel_bytes > MOST_KERNEL_BYTES || self.gpus.len() > MOST_DEVICES
     }
 
-    /// The GPUs that communicate, in order of device.
-    pub fn finish(mut self) -> Vec<Gpu> {
+    /// The GPUs that communicate, in order of device. `rank` is their process's.
+    pub fn finish(mut self, rank: Option<Rank>) -> Vec<Gpu> {
         let process = self.pid.map(|pid| Process { pid, name: self.process_name });
         self.gpus.retain(|gpu| gpu.capture.communicates());
         self.gpus.sort_by_key(|gpu| gpu.capture.device);
-        self.gpus.iter_mut().for_each(|gpu| gpu.capture.process.clone_from(&process));
+        for Gpu { capture, .. } in &mut self.gpus {
+            (capture.rank, capture.process) = (rank, process.clone());
+        }
         self.gpus
     }
 }

@@ -20,6 +20,7 @@ use anyhow::{Result, bail};
 
 use self::document::Document;
 use self::ranks::RankOrigin;
+use super::hosts::{self, Machine};
 use super::profile::{self, Profile};
 use crate::trace::{Timeline, Warning};
 
@@ -33,10 +34,11 @@ pub fn load(files: &[PathBuf]) -> Result<Timeline> {
     {
         bail!("{} is cut short at {place}, before any NCCL kernel; copy or export it again", file.display());
     }
-    let mut warnings = Vec::new();
+    let mut warnings = hosts::drop_false_names(documents.iter_mut().map(|Document { path, host, gpus, .. }| {
+        Machine { file: path, name: host, gpu_ids: &[], captures: gpus.iter().map(|gpu| &gpu.capture).collect() }
+    }))?;
     let numbering = ranks::assign(&mut documents, &mut warnings)?;
     groups::assign(&mut documents, numbering);
-    times::forget_shared_host_names(&mut documents, &mut warnings);
     let placed = times::place(&mut documents, &mut warnings);
     let profile = |(document, placed): (Document, times::Placed)| Profile {
         warnings: damage(&document),

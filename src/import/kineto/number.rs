@@ -1,5 +1,6 @@
-//! Decimal numbers, read exactly. A float has steps of 256 ns at today's times.
+//! JSON's numbers, read exactly, and quickly in the form that the profiler writes.
 
+use crate::import::decimal;
 use crate::units::Nanos;
 
 pub fn micros(text: &[u8]) -> Option<Nanos> {
@@ -40,15 +41,9 @@ fn scaled_in_any_form(text: &[u8], power: i64) -> Option<i64> {
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |text| (-1, text));
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = || whole.bytes().chain(fraction.bytes());
-    if whole.is_empty() || !digits().all(|digit| digit.is_ascii_digit()) {
-        return None;
-    }
-    let exponent = exponent.parse::<i16>().ok().filter(|&exponent| exponent < 400)?;
-    let Ok(kept) = usize::try_from(whole.len() as i64 + i64::from(exponent) + power) else { return Some(0) };
-    let mut digits = digits().map(|digit| i64::from(digit - b'0')).chain(std::iter::repeat(0));
-    let value = digits.by_ref().take(kept).try_fold(0i64, |value, digit| value.checked_mul(10)?.checked_add(digit))?;
-    Some(sign * value.checked_add(i64::from(digits.next()? >= 5))?)
+    let exponent = exponent.parse::<i16>().ok().filter(|&exponent| exponent < 400 && !whole.is_empty())?;
+    let point = whole.len() as i64 + i64::from(exponent) + power;
+    Some(sign * decimal::rounded(whole.bytes().chain(fraction.bytes()), point)?)
 }
 
 #[cfg(test)]

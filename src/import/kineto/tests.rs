@@ -106,7 +106,7 @@ fn a_pair_has_its_own_communicator_only_if_both_ends_name_each_other() {
 }
 
 #[test]
-fn old_and_new_copies_and_memsets_are_compute_and_annotations_are_nothing() {
+fn old_and_new_kernels_are_read_and_copies_and_annotations_are_not() {
     let mut trace = trace(0, [json!({})]);
     for category in ["gpu_memcpy", "gpu_memset", "Memcpy", "Memset", "Kernel", "gpu_user_annotation", "cuda_sync"] {
         let event =
@@ -115,7 +115,7 @@ fn old_and_new_copies_and_memsets_are_compute_and_annotations_are_nothing() {
     }
     let track = &load([trace]).tracks[0];
     let ops = track.events.loaded().iter().map(|event| &track.ops[event.op as usize]);
-    let expected = [[(OpKind::Unknown, 9)].as_slice(), &[(OpKind::Compute, 7); 5]].concat();
+    let expected = [(OpKind::Unknown, 9), (OpKind::Compute, 7)];
     assert_eq!(Vec::from_iter(ops.map(|op| (op.kind, op.stream))), expected);
 }
 

@@ -1,6 +1,4 @@
-//! What each file's times count from, and which files read the same clock.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! What each file's times count from.
 
 use super::document::Document;
 use crate::trace::Warning;
@@ -42,24 +40,4 @@ pub fn place(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Vec<Pla
         warnings.extend((!files.is_empty()).then_some(Warning::NoBaseTime { files, borrowed }));
     }
     placed
-}
-
-/// Containers may all have one name, and ranks that are taken to share a clock are never aligned. Where each
-/// process is shown only its own GPU, a name is believed if other hosts have other names.
-pub fn forget_shared_host_names(documents: &mut [Document], warnings: &mut Vec<Warning>) {
-    let mut devices: BTreeMap<String, Vec<Option<u32>>> = BTreeMap::new();
-    for document in documents.iter() {
-        if let Some(host) = &document.host {
-            devices.entry(host.clone()).or_default().extend(document.gpus.iter().map(|gpu| gpu.capture.device));
-        }
-    }
-    let names_differ = devices.len() > 1;
-    devices.retain(|_, devices| {
-        let distinct = BTreeSet::from_iter(devices.iter()).len();
-        distinct < devices.len() && !(distinct == 1 && names_differ)
-    });
-    for document in documents {
-        document.host.take_if(|host| devices.contains_key(host));
-    }
-    warnings.extend(devices.into_keys().map(Warning::SharedHostName));
 }

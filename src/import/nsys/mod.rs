@@ -2,7 +2,6 @@
 
 mod communicators;
 mod database;
-mod hosts;
 mod kernels;
 mod link;
 mod mpi;
@@ -20,6 +19,7 @@ use anyhow::{Result, ensure};
 use self::database::Database;
 use self::ranges::Ranges;
 use self::session::Session;
+use super::hosts::{self, Machine};
 use super::limits::MOST_RANKS;
 use super::profile::{self, Capture, Profile};
 use crate::trace::{Timeline, Warning};
@@ -59,7 +59,13 @@ pub fn load(files: &[PathBuf]) -> Result<Timeline> {
     } else {
         warnings.push(Warning::MpiCalls);
     }
-    warnings.extend(hosts::drop_false_names(files, &mut exports)?);
+    let machines = files.iter().zip(&mut exports).map(|(file, Export { profile, members, gpus, .. })| Machine {
+        file,
+        name: &mut profile.host,
+        gpu_ids: gpus,
+        captures: members.iter().map(|member| &member.capture).collect(),
+    });
+    warnings.extend(hosts::drop_false_names(machines)?);
     let profile = |Export { profile, members, .. }| Profile {
         captures: members.into_iter().map(|member| member.capture).collect(),
         world_size: profile.world_size.filter(|&size| size <= MOST_RANKS),

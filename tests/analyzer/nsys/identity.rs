@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use super::{edit, groups};
 use crate::support::job::{ALL_REDUCE, Job, lockstep};
 use crate::support::nsys::{self, EPOCH, Export, SECRET};
-use crate::support::{MS, US, analysis, analyze, assert_near, column, warns};
+use crate::support::{MS, Outcome, US, analysis, analyze, assert_near, column, skewbench, warns};
 
 const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
 
@@ -138,4 +138,50 @@ fn nothing_of_the_environment_is_shown() {
         let outcome = analyze(folder.path(), flags);
         assert!(!outcome.stdout.contains(SECRET) && !outcome.stderr.contains(SECRET));
     }
+}
+
+#[test]
+fn a_gap_in_recorded_ranks_is_a_missing_rank() {
+    let found = analysis(files(&[&[0], &[1], &[3]], |_| String::new()).path(), &[]);
+    assert!(
+        found["verdict"] == "undecided" && found["warnings"].to_string().contains("missing rank 2 of 4"),
+        "{found}"
+    );
+
+    let absurd = |number| format!("UPDATE META_DATA_CAPTURE SET value = 'RANK={}'", 4_000_000_000 * number);
+    analyze(files(&[&[0], &[1]], absurd).path(), &[]).refuses(&["node10", "rank 4000000000"]);
+}
+
+#[test]
+fn recorded_ranks_are_not_replaced_in_silence() {
+    let sql = |number| if number == 1 { "DROP TABLE META_DATA_CAPTURE".to_owned() } else { String::new() };
+    let found = analysis(files(&[&[0], &[1], &[2], &[3]], sql).path(), &[]);
+    assert_job(&found);
+    assert!(warns(&found, "ranks_assumed"));
+}
+
+#[test]
+fn hosts_of_one_name_are_told_apart_however_far_their_clocks_differ() {
+    let found = analysis(files(&[&[0, 1], &[2, 3]], |number| alike(1000 * number)).path(), &[]);
+    assert_job(&found);
+    assert_near(&found["ranks"][3]["clock_ahead_ns"], 3e9, 10.0 * US as f64 / 3e9);
+}
+
+#[test]
+fn a_file_without_a_wall_clock_does_not_move_the_start() {
+    let first_start = |sql: &'static str| {
+        let folder =
+            files(&[&[0], &[1], &[2], &[3]], |number| if number == 1 { sql.to_owned() } else { String::new() });
+        let starts = column(&analysis(folder.path(), &["--all"])["occurrences"], "start_ns");
+        starts.as_array().unwrap().iter().filter_map(Value::as_i64).min().unwrap()
+    };
+    assert!((first_start("DROP TABLE TARGET_INFO_SESSION_START_TIME") - first_start("")).abs() < 100 * US);
+}
+
+#[test]
+fn a_file_that_names_no_host_is_of_one() {
+    let export =
+        Export::of(&job()).edited(&format!("UPDATE {KERNELS} SET deviceId = 0; DROP TABLE TARGET_INFO_SYSTEM_ENV"));
+    let info = Outcome::of(skewbench().args(["info", "--json"]).arg(&export.path)).text();
+    assert_eq!(serde_json::from_str::<Value>(&info).unwrap()["hosts"], 1);
 }
