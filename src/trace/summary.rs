@@ -1,4 +1,6 @@
 //! summary.json: a run's results, and what it takes to repeat it.
+//!
+//! A field that is added needs `#[serde(default)]`, so that earlier summaries still open.
 
 use std::fs::File;
 use std::io::Write;

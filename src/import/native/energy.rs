@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::{incomplete, open_run};
+use super::{file_of, incomplete, missing, open_run};
 use crate::trace::Warning;
 use crate::trace::activity::Activity;
 use crate::trace::metered::{Iterations, Metered};
 use crate::trace::native::{EnergyRecord, Layout, MeterRecord, Repetitions, Sequence, Tick, TraceFile};
-use crate::units::{Nanos, Rank, Span};
+use crate::units::{Nanos, Span};
 
 pub struct EnergyRun {
     files: Vec<TraceFile>,
@@ -40,16 +40,8 @@ impl EnergyRun {
         };
         let longer = |a: Vec<Nanos>, b: Vec<Nanos>| Ok(a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect());
         let slowest = files.par_iter().map(lengths).try_reduce_with(longer).expect("a run has files")?;
-        let mut run = Self { world_size: files[0].header.world_size, slowest, warnings: Vec::new(), files };
-        let ranks: Vec<Rank> = (0..run.world_size).map(Rank).filter(|&rank| run.file(rank).is_none()).collect();
-        warnings.extend((!ranks.is_empty()).then_some(Warning::MissingRanks { ranks, world_size: run.world_size }));
-        warnings.extend(incomplete(&run.files));
-        run.warnings = warnings;
-        Ok(Some(run))
-    }
-
-    fn file(&self, rank: Rank) -> Option<&TraceFile> {
-        self.files.binary_search_by_key(&rank, |file| file.header.rank).ok().map(|index| &self.files[index])
+        warnings.extend(incomplete(&files).chain(missing(&files)));
+        Ok(Some(Self { world_size: files[0].header.world_size, slowest, warnings, files }))
     }
 
     /// Only a few sets of meters are in memory at a time.
@@ -73,7 +65,7 @@ impl EnergyRun {
         let mut start = iterations.span.start;
         each_record(reader, |record| start = record.unmeasured.iter().map(|s| s.start_ns).fold(start, Nanos::min))?;
         let mut activity = Activity::starting_at(start);
-        let served: Vec<&TraceFile> = meters[0].0.ranks.iter().filter_map(|&rank| self.file(rank)).collect();
+        let served: Vec<&TraceFile> = meters[0].0.ranks.iter().filter_map(|&rank| file_of(&self.files, rank)).collect();
         for file in &served {
             each_record(file, |record| {
                 record
@@ -94,10 +86,6 @@ impl EnergyRun {
     }
 }
 
-fn malformed(file: &TraceFile, offset: u64) -> String {
-    format!("cannot use {}: the block at byte {offset} is malformed", file.path.display())
-}
-
 fn meters_of(file: &TraceFile) -> Result<Vec<(MeterRecord, Vec<Tick>)>> {
     let mut meters: Vec<(MeterRecord, Vec<Tick>)> = Vec::new();
     each_record(file, |record| {
@@ -114,10 +102,7 @@ fn meters_of(file: &TraceFile) -> Result<Vec<(MeterRecord, Vec<Tick>)>> {
 }
 
 fn each_record(file: &TraceFile, mut visit: impl FnMut(EnergyRecord)) -> Result<()> {
-    for block in &file.energy {
-        visit(block.read(&file.path).with_context(|| malformed(file, block.offset))?);
-    }
-    Ok(())
+    file.energy_records().try_for_each(|record| record.map(&mut visit))
 }
 
 fn each_iteration(file: &TraceFile, mut most: usize, mut visit: impl FnMut(&Sequence, Span, &[Span])) -> Result<()> {
@@ -125,7 +110,7 @@ fn each_iteration(file: &TraceFile, mut most: usize, mut visit: impl FnMut(&Sequ
     for block in &file.blocks {
         let mut read = || -> Result<()> {
             let sequence = block.sequence as usize;
-            let mut repetitions = Repetitions::new(&layouts[sequence], &block.read_body(&file.path)?)?;
+            let mut repetitions = Repetitions::new(&layouts[sequence], &block.place.read_body(&file.path)?)?;
             while most > 0
                 && let Some((whole, spans)) = repetitions.next()?
             {
@@ -134,7 +119,7 @@ fn each_iteration(file: &TraceFile, mut most: usize, mut visit: impl FnMut(&Sequ
             }
             Ok(())
         };
-        read().with_context(|| malformed(file, block.offset))?;
+        read().with_context(|| block.place.unusable(&file.path))?;
     }
     Ok(())
 }

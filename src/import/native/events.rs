@@ -47,10 +47,8 @@ impl EventSource for Source {
         let mut rest = Vec::new().into_iter();
         Box::new(std::iter::from_fn(move || {
             if rest.len() == 0 {
-                let iteration = reader.iteration().with_context(|| {
-                    let (path, offset) = (self.path.display(), self.blocks[reader.block].offset);
-                    format!("cannot use {path}: the block at byte {offset} is malformed")
-                });
+                let iteration =
+                    reader.iteration().with_context(|| self.blocks[reader.block].place.unusable(&self.path));
                 match iteration.transpose()? {
                     Ok(events) => rest = events.into_iter(),
                     Err(error) => return Some(Err(error)),
@@ -75,7 +73,7 @@ impl Reader<'_> {
             let shape = &self.source.shapes[block.sequence as usize];
             let repetitions = match &mut self.repetitions {
                 Some(repetitions) => repetitions,
-                none => none.insert(Repetitions::new(&shape.layout, &block.read_body(&self.source.path)?)?),
+                none => none.insert(Repetitions::new(&shape.layout, &block.place.read_body(&self.source.path)?)?),
             };
             let Some((whole, spans)) = repetitions.next()? else {
                 (self.block, self.repetitions) = (self.block + 1, None);

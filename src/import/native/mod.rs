@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use self::events::{Shape, Source};
 pub use self::outline::outline;
+use super::numbering::Numbering;
 use crate::text::counted;
 use crate::trace::native::{GroupRecord, Header, Layout, OpRecord, Sequence, TraceFile, Witness};
 use crate::trace::{Clock, ClockSample, Clues, Events, Group, Op, Process, Timeline, Track, Warning, Work};
@@ -88,6 +89,14 @@ fn open_run(paths: &[PathBuf], open: fn(&Path) -> Result<Option<TraceFile>>) -> 
     Ok((files, Vec::from_iter((!headless.is_empty()).then_some(Warning::Unreadable(headless)))))
 }
 
+fn file_of(files: &[TraceFile], rank: Rank) -> Option<&TraceFile> {
+    files.binary_search_by_key(&rank, |file| file.header.rank).ok().map(|index| &files[index])
+}
+
+fn missing(files: &[TraceFile]) -> Option<Warning> {
+    Warning::missing_ranks(files[0].header.world_size, |rank| file_of(files, rank).is_some())
+}
+
 fn witnesses(files: &[TraceFile]) -> Vec<Witness> {
     let witness = |file: &TraceFile| Witness {
         rank: file.header.rank,
@@ -127,7 +136,8 @@ impl Builder {
     fn add(&mut self, file: TraceFile) {
         let TraceFile { path, header, sequences, clock, blocks, .. } = file;
         let world = GroupRecord { label: "world".to_owned(), first: Rank::ROOT, stride: 1, size: header.world_size };
-        let mut ops = vec![Op {
+        let mut ops = Numbering::default();
+        let boundary = ops.number(Op {
             name: self.timeline.names.intern(OpKind::Boundary.name()),
             kind: OpKind::Boundary,
             stream: BOUNDARY_STREAM,
@@ -135,18 +145,11 @@ impl Builder {
             bytes: None,
             planned: None,
             clues: Clues::default(),
-        }];
-        let mut known = HashMap::from([(ops[0], events::BOUNDARY_OP)]);
+        });
+        debug_assert_eq!(boundary, events::BOUNDARY_OP);
         let mut shapes = Vec::new();
         for sequence in &sequences {
-            let mut index = |record| {
-                let op = self.op(&header, sequence, record);
-                *known.entry(op).or_insert_with(|| {
-                    ops.push(op);
-                    ops.len() as u32 - 1
-                })
-            };
-            let indices: Vec<u32> = sequence.ops.iter().map(&mut index).collect();
+            let indices: Vec<u32> = sequence.ops.iter().map(|op| ops.number(self.op(&header, sequence, op))).collect();
             let ops = sequence.order.iter().map(|&op| indices[op as usize]).collect();
             let shape = Arc::new(Shape { layout: Layout::new(sequence), ops });
             shapes.push(Arc::clone(self.shapes.entry(Arc::clone(&shape)).or_insert(shape)));
@@ -154,7 +157,7 @@ impl Builder {
         let (clock_id, clock) = self.clock(&header, clock);
         self.timeline.tracks.push(Track {
             rank: header.rank,
-            events: Events::Streamed(Box::new(Source::new(path.clone(), shapes, blocks, &ops))),
+            events: Events::Streamed(Box::new(Source::new(path.clone(), shapes, blocks, &ops.keys))),
             file: path,
             host: Some(header.host),
             process: header.pid.map(|pid| Process { pid, name: Some(header.mode) }),
@@ -162,7 +165,7 @@ impl Builder {
             clock_id,
             wall_clock: false,
             clock,
-            ops,
+            ops: ops.keys,
         });
     }
 

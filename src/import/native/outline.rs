@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{describe, incomplete, open_run};
+use super::{describe, incomplete, missing, open_run};
 use crate::trace::native::TraceFile;
 use crate::trace::{Outline, Traffic, Warning};
 
@@ -13,10 +13,7 @@ pub fn outline(paths: &[PathBuf]) -> Result<Outline> {
     let (files, mut warnings) = open_run(paths, TraceFile::outline)?;
     let (first, world_size) = (&files[0], files[0].header.world_size);
     warnings.extend(first.header.simulated.then_some(Warning::Simulated));
-    warnings.extend(incomplete(&files));
-    warnings.extend(Warning::missing_ranks(world_size, |rank| {
-        files.binary_search_by_key(&rank, |file| file.header.rank).is_ok()
-    }));
+    warnings.extend(incomplete(&files).chain(missing(&files)));
     let operations = first.sequences.iter().take(1).flat_map(|sequence| {
         let in_groups = sequence.in_order().filter(|op| op.op.is_communication());
         in_groups.filter_map(|op| {

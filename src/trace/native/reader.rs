@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 
 use super::block::{CHECKSUM_BYTES, LARGEST_BLOCK, MAGIC, PREAMBLE_BYTES, VERSION, kind, take, unframe, unpack};
@@ -17,38 +17,34 @@ use super::times::Totals;
 use crate::trace::ClockSample;
 use crate::units::Nanos;
 
-/// Where a block of timestamps lies.
+/// Where a block lies. No file stays open, since a run can have more ranks than a process may have files.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub offset: u64,
+    length: u32,
+}
+
+impl Place {
+    pub fn read_body(self, path: &Path) -> Result<Vec<u8>> {
+        let mut block = vec![0; self.length as usize];
+        File::open(path)?.read_exact_at(&mut block, self.offset)?;
+        Ok(unframe(&block).context("it changed while it was being read")?.1.to_vec())
+    }
+
+    /// The context of an error that is found after the file was opened.
+    pub fn unusable(self, path: &Path) -> String {
+        format!("cannot use {}: {}", path.display(), self.malformed())
+    }
+
+    fn malformed(self) -> String {
+        format!("the block at byte {} is malformed, or needs a later skewbench", self.offset)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct TimesBlock {
-    pub offset: u64,
-    length: u32,
+    pub place: Place,
     pub sequence: u32,
-}
-
-impl TimesBlock {
-    pub fn read_body(&self, path: &Path) -> Result<Vec<u8>> {
-        read_body(path, self.offset, self.length)
-    }
-}
-
-/// Where a block of energy samples lies.
-#[derive(Clone, Copy, Debug)]
-pub struct EnergyBlock {
-    pub offset: u64,
-    length: u32,
-}
-
-impl EnergyBlock {
-    pub fn read(&self, path: &Path) -> Result<EnergyRecord> {
-        from_json(&read_body(path, self.offset, self.length)?)
-    }
-}
-
-/// No file stays open, since a run can have more ranks than a process may have files.
-fn read_body(path: &Path, offset: u64, length: u32) -> Result<Vec<u8>> {
-    let mut block = vec![0; length as usize];
-    File::open(path)?.read_exact_at(&mut block, offset)?;
-    Ok(unframe(&block).context("it changed while it was being read")?.1.to_vec())
 }
 
 #[derive(Debug)]
@@ -58,7 +54,7 @@ pub struct TraceFile {
     pub sequences: Vec<Sequence>,
     pub clock: Vec<ClockSample>,
     pub blocks: Vec<TimesBlock>,
-    pub energy: Vec<EnergyBlock>,
+    pub energy: Vec<Place>,
     pub iterations: u64,
     /// Over all iterations, compute included.
     pub operations: u64,
@@ -86,6 +82,12 @@ impl TraceFile {
         Ok(Self::begin(path)?.map(|(header, _)| header))
     }
 
+    /// In file order.
+    pub fn energy_records(&self) -> impl Iterator<Item = Result<EnergyRecord>> {
+        let read = |place: &Place| from_json(&place.read_body(&self.path)?);
+        self.energy.iter().map(move |place| read(place).with_context(|| place.unusable(&self.path)))
+    }
+
     fn begin(path: &Path) -> Result<Option<(Header, Blocks)>> {
         let mut blocks = Blocks { input: BufReader::new(File::open(path)?), offset: PREAMBLE_BYTES, block: Vec::new() };
         let mut preamble = Vec::new();
@@ -99,7 +101,7 @@ impl TraceFile {
             "it has trace format version {version}, and this skewbench reads version {VERSION}; upgrade skewbench"
         );
 
-        let Next::Block(kind::HEADER, body) = blocks.next()? else { return Ok(None) };
+        let Next::Block(kind::HEADER, body, _) = blocks.next()? else { return Ok(None) };
         let header: Header = from_json(body).context("its header is malformed")?;
         header.check()?;
         Ok(Some((header, blocks)))
@@ -126,12 +128,8 @@ impl TraceFile {
             }
             let offset = blocks.offset;
             let why = match blocks.next()? {
-                Next::Block(kind, body) => {
-                    let length =
-                        (1 + integer_encoding::VarInt::required_space(body.len() as u64) + body.len() + CHECKSUM_BYTES)
-                            as u32;
-                    file.add(kind, body, offset, length)
-                        .with_context(|| format!("the block at byte {offset} is malformed"))?;
+                Next::Block(kind, body, place) => {
+                    file.add(kind, body, place).with_context(|| place.malformed())?;
                     continue;
                 }
                 Next::End => return Ok(Some(file)),
@@ -143,7 +141,7 @@ impl TraceFile {
         }
     }
 
-    fn add(&mut self, kind: u8, mut body: &[u8], offset: u64, length: u32) -> Result<()> {
+    fn add(&mut self, kind: u8, mut body: &[u8], place: Place) -> Result<()> {
         match kind {
             kind::SEQUENCE => {
                 let sequence: Sequence = from_json(body)?;
@@ -161,7 +159,7 @@ impl TraceFile {
                 self.iterations = self.iterations.saturating_add(totals.repetitions);
                 let each = self.sequences[totals.sequence as usize].order.len() as u64;
                 self.operations = self.operations.saturating_add(totals.repetitions.saturating_mul(each));
-                self.blocks.push(TimesBlock { offset, length, sequence: totals.sequence });
+                self.blocks.push(TimesBlock { place, sequence: totals.sequence });
                 self.incomplete.get_or_insert_with(|| NOT_ENDED.to_owned());
             }
             kind::CLOCK => {
@@ -173,7 +171,7 @@ impl TraceFile {
                 self.last_state = read_hang(body)?;
                 self.last_state.iter().try_for_each(|state| state.check(&self.header))?;
             }
-            kind::ENERGY => self.energy.push(EnergyBlock { offset, length }),
+            kind::ENERGY => self.energy.push(place),
             kind::HEADER => bail!("it is a second header"),
             // A later release may add kinds; they never change the meaning of these.
             _ => {}
@@ -209,12 +207,12 @@ impl End {
     }
 }
 
-fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    serde_json::from_slice(&unpack(body)?).map_err(|error| anyhow!("{error}"))
+pub(super) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    Ok(serde_json::from_slice(&unpack(body)?)?)
 }
 
 enum Next<'a> {
-    Block(u8, &'a [u8]),
+    Block(u8, &'a [u8], Place),
     End,
     CutShort,
     Damaged,
@@ -250,7 +248,8 @@ impl Blocks {
         if !self.extend(length + CHECKSUM_BYTES)? {
             return Ok(Next::CutShort);
         }
+        let place = Place { offset: self.offset, length: self.block.len() as u32 };
         self.offset += self.block.len() as u64;
-        Ok(unframe(&self.block).map_or(Next::Damaged, |(kind, body)| Next::Block(kind, body)))
+        Ok(unframe(&self.block).map_or(Next::Damaged, |(kind, body)| Next::Block(kind, body, place)))
     }
 }

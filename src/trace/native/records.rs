@@ -1,7 +1,9 @@
 //! The structure of a trace: who wrote it, and which operations it repeats.
+//!
+//! A field that is added needs `#[serde(default)]`, so that earlier traces still open.
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::units::{Dtype, Nanos, OpKind, Rank};
 
@@ -91,8 +93,13 @@ pub struct OpRecord {
     pub peer: Option<Rank>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "dtype_if_known")]
     pub dtype: Option<Dtype>,
+}
+
+/// No figure depends on it, so a later version may add types.
+fn dtype_if_known<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Dtype>, D::Error> {
+    Ok(Dtype::deserialize(serde_json::Value::deserialize(deserializer)?).ok())
 }
 
 /// One iteration's operations.

@@ -8,9 +8,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use integer_encoding::VarInt;
 
-use super::block::{CHECKSUM_BYTES, LARGEST_BLOCK, frame, kind, pack, unframe, unpack};
+use super::block::{CHECKSUM_BYTES, LARGEST_BLOCK, frame, kind, pack, unframe};
 use super::last_state::{LastState, Witness};
-use super::reader::{End, TraceFile};
+use super::reader::{End, TraceFile, from_json};
 
 /// `None` takes back an earlier state. The body ends in its length, by which it is found from behind.
 pub(super) fn hang_block(state: Option<&LastState>) -> Result<Vec<u8>> {
@@ -22,7 +22,7 @@ pub(super) fn hang_block(state: Option<&LastState>) -> Result<Vec<u8>> {
 
 pub(super) fn read_hang(body: &[u8]) -> Result<Option<LastState>> {
     let (packed, _) = body.split_last_chunk::<4>().context("it is too short")?;
-    Ok(serde_json::from_slice(&unpack(packed)?)?)
+    from_json(packed)
 }
 
 /// For a trace that no `Writer` holds.

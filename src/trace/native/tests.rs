@@ -46,7 +46,7 @@ fn iterations(file: &TraceFile) -> Vec<Vec<Span>> {
     let mut all = Vec::new();
     for block in &file.blocks {
         let layout = Layout::new(&file.sequences[block.sequence as usize]);
-        let mut repetitions = Repetitions::new(&layout, &block.read_body(&file.path).unwrap()).unwrap();
+        let mut repetitions = Repetitions::new(&layout, &block.place.read_body(&file.path).unwrap()).unwrap();
         while let Some((_, spans)) = repetitions.next().unwrap() {
             all.push(spans.to_vec());
         }
@@ -103,7 +103,7 @@ fn unknown_blocks_are_skipped_and_newer_versions_refused() {
     let path = folder.path().join("trace");
     let written = write_sample(&path);
     let mut bytes = std::fs::read(&path).unwrap();
-    let first_block = TraceFile::open(&path).unwrap().unwrap().blocks[0].offset as usize;
+    let first_block = TraceFile::open(&path).unwrap().unwrap().blocks[0].place.offset as usize;
     bytes.splice(first_block..first_block, block::frame(200, b"from a later release"));
     std::fs::write(&path, &bytes).unwrap();
     assert_eq!(iterations(&TraceFile::open(&path).unwrap().unwrap()), written);
@@ -111,6 +111,34 @@ fn unknown_blocks_are_skipped_and_newer_versions_refused() {
     bytes[8] = 2;
     std::fs::write(&path, &bytes).unwrap();
     assert!(TraceFile::open(&path).unwrap_err().to_string().contains("format version 2"));
+}
+
+#[test]
+fn what_later_versions_may_add_is_ignored() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("trace");
+    let written = write_sample(&path);
+    let bytes = std::fs::read(&path).unwrap();
+    let (preamble, mut rest) = bytes.split_at(block::PREAMBLE_BYTES as usize);
+    let mut later = preamble.to_vec();
+    while let Some(kind) = rest.split_off_first().copied() {
+        let length: usize = block::take(&mut rest).unwrap();
+        let mut body = rest[..length].to_vec();
+        rest = &rest[length + block::CHECKSUM_BYTES..];
+        match kind {
+            block::kind::HEADER | block::kind::SEQUENCE => {
+                let json = String::from_utf8(block::unpack(&std::mem::take(&mut body)).unwrap()).unwrap();
+                block::pack(&mut body, json.replace('{', r#"{"new": [1],"#).replace("f32", "f8").as_bytes());
+            }
+            block::kind::CLOCK | block::kind::END => body.extend(b"more"),
+            _ => {}
+        }
+        later.extend(block::frame(kind, &body));
+    }
+    std::fs::write(&path, later).unwrap();
+    let file = TraceFile::open(&path).unwrap().unwrap();
+    assert_eq!((iterations(&file), &file.incomplete, file.clock[0].error), (written, &None, Nanos(2)));
+    assert_eq!(TraceFile::outline(&path).unwrap().unwrap().operations, file.operations);
 }
 
 proptest! {
