@@ -42,9 +42,11 @@ pub fn figure(value: f64) -> String {
     format!("{value:.*}", decimals as usize)
 }
 
+/// How many items of a list are spelled out.
+const SHOWN: usize = 8;
+
 /// The first few items, and how many more there are.
 pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 8;
     let mut items = items.into_iter();
     let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
     let mut list = shown.join(", ");
@@ -57,11 +59,16 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 /// "rank 3" or "ranks 0-3, 7", from ranks in ascending order.
 pub fn rank_list(ranks: impl IntoIterator<Item = Rank>) -> String {
     let ranks: Vec<Rank> = ranks.into_iter().collect();
-    let runs = ranks.chunk_by(|a, b| a.0.checked_add(1) == Some(b.0)).map(|run| match run {
+    let mut runs = ranks.chunk_by(|a, b| a.0.checked_add(1) == Some(b.0));
+    let shown = some_of(runs.by_ref().take(SHOWN).map(|run| match run {
         [first, _, .., last] => format!("{first}-{last}"),
         _ => some_of(run),
-    });
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, some_of(runs))
+    }));
+    match (ranks.len(), runs.flatten().count()) {
+        (1, _) => format!("rank {shown}"),
+        (_, 0) => format!("ranks {shown}"),
+        (_, more) => format!("ranks {shown} and {more} more"),
+    }
 }
 
 /// The candidate most like `name`.
@@ -100,5 +107,6 @@ mod tests {
     fn rank_lists_fold_runs() {
         assert_eq!(rank_list([0, 1, 2, 3, 5, 6, 9].map(Rank)), "ranks 0-3, 5, 6, 9");
         assert_eq!(rank_list([Rank(4)]), "rank 4");
+        assert!(rank_list((0..100).filter(|rank| rank % 10 < 4).map(Rank)).ends_with("70-73 and 8 more"));
     }
 }
