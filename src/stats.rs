@@ -1,4 +1,4 @@
-//! Order statistics of small samples. Quantile q of n values is the one at floor(q (n - 1)), so it
+//! Statistics of small samples. Quantile q of n values is the one at floor(q (n - 1)), so it
 //! is always a value that occurred.
 
 /// Reorders `values`. `None` if there are none.
@@ -52,9 +52,33 @@ pub fn keep_sampling<T>(sample: &mut Vec<T>, most: usize, value: T, seen: usize,
     }
 }
 
+/// How many standard errors hold 95% of Student's t. The Cornish-Fisher series, which is good from 4 degrees of freedom.
+pub fn student_95(freedom: f64) -> f64 {
+    series(&[1.96, 2.37, 2.82, 2.56], freedom)
+}
+
+/// The same for 99%, with a last term that makes it right at one degree of freedom.
+pub fn student_99(freedom: f64) -> f64 {
+    series(&[2.5758, 4.9165, 8.8348, 12.144, 12.06, 0.0, 23.13], freedom)
+}
+
+fn series(terms: &[f64], freedom: f64) -> f64 {
+    terms.iter().rev().fold(0.0, |sum, term| term + sum / freedom)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn students_t_is_that_of_the_tables() {
+        for (freedom, table) in [(1.0, 63.657), (2.0, 9.925), (4.0, 4.604), (10.0, 3.169), (120.0, 2.617)] {
+            assert!((student_99(freedom) / table - 1.0).abs() < 0.01, "{freedom}");
+        }
+        for (freedom, table) in [(4.0, 2.776), (10.0, 2.228), (120.0, 1.980)] {
+            assert!((student_95(freedom) / table - 1.0).abs() < 0.01, "{freedom}");
+        }
+    }
 
     #[test]
     fn quantiles_are_values_that_occurred() {

@@ -2,7 +2,6 @@
 
 use hdrhistogram::Histogram;
 
-use crate::stats::quantile_of;
 use crate::units::Nanos;
 
 const MOST_EXACT: usize = 1 << 17;
@@ -40,10 +39,10 @@ impl Distribution {
     /// The least time that a share `q` of them do not exceed.
     pub fn quantile(&self, q: f64) -> Nanos {
         match self {
+            Self::Exact(times) if times.is_empty() => Nanos::ZERO,
             Self::Exact(times) => {
-                let nearest_rank = (q * times.len() as f64).ceil().max(1.0) - 0.5;
-                quantile_of(times.iter().copied(), (nearest_rank / (times.len() as f64 - 1.0)).clamp(0.0, 1.0))
-                    .unwrap_or_default()
+                let nearest_rank = (q * times.len() as f64).ceil() as usize;
+                *times.clone().select_nth_unstable(nearest_rank.clamp(1, times.len()) - 1).1
             }
             Self::Sketch(histogram) => Nanos(histogram.median_equivalent(histogram.value_at_quantile(q)) as i64),
         }

@@ -139,7 +139,6 @@ fn along_the_chain(mut rest: Vec<Wait>, culprits: &[Rank]) -> Vec<Wait> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::hang::words;
     use crate::trace::native::{GroupRecord, Progress};
 
     /// Inside all-reduce number `begun` of two ranks, from `first`.
@@ -171,10 +170,7 @@ mod tests {
             hang(5, [doing(8, Activity::Meeting), reducing(1, 1), reducing(2, 4), doing(7, Activity::Alone), None]);
         let found = found.unwrap();
         assert_eq!(chain(&found), [[vec![2], vec![3]], [vec![0], vec![1, 2, 3]], [vec![1], vec![2]]]);
-        assert_eq!(
-            (words(&found).headline.as_str(), found.silent),
-            ("the job hung: rank 3 never arrived", vec![Rank(4)])
-        );
+        assert_eq!((found.culprits.len(), found.culprits[0].rank, found.silent), (1, Rank(3), vec![Rank(4)]));
     }
 
     #[test]
@@ -191,8 +187,8 @@ mod tests {
     #[test]
     fn no_rank_is_blamed_where_all_arrived_or_all_wait_for_each_other() {
         let found = hang(3, [reducing(0, 2), reducing(0, 2), doing(8, Activity::Meeting)]).unwrap();
-        assert!(found.culprits.is_empty() && words(&found).headline.contains("all members had arrived"));
+        assert!(found.culprits.is_empty() && found.waits[0].waiting_for.is_empty());
         let found = hang(3, [reducing(0, 2), reducing(1, 1), doing(7, Activity::Communicating)]).unwrap();
-        assert!(found.culprits.is_empty() && words(&found).headline.contains("each other"));
+        assert!(found.culprits.is_empty() && found.waits.iter().all(|wait| !wait.waiting_for.is_empty()));
     }
 }

@@ -20,7 +20,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use self::blame::Evidence;
-pub use self::blame::{Kind, Stalls};
+pub use self::blame::{Lateness, Stalls};
 pub use self::links::Links;
 use self::links::Transfers;
 pub use self::matching::prepare;
@@ -41,6 +41,13 @@ pub struct Options {
     pub window: Span,
 }
 
+impl Options {
+    /// For those who want the figures, and no list of occurrences.
+    pub fn listing_none(window: Span) -> Self {
+        Self { threshold: Nanos::MAX, top: Some(0), window }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -53,7 +60,7 @@ pub enum Verdict {
 
 pub struct Straggler {
     pub track: usize,
-    pub kind: Kind,
+    pub kind: Lateness,
     /// Its own work's time over a healthy rank's, stalls apart.
     pub factor: f64,
     pub stalls: Stalls,

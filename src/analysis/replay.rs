@@ -37,10 +37,7 @@ pub fn costs(timeline: &Timeline, window: Span, suspects: &[Suspect]) -> Result<
     if suspects.is_empty() {
         return Ok(Some(Costs { together: Cost { slowdown: 1.0, wait: Nanos::ZERO }, alone: Vec::new() }));
     }
-    let begins = timeline.tracks.iter().map(|track| {
-        let first = track.events.chunks().next().transpose()?.and_then(|chunk| chunk.first().copied());
-        Ok(first.map_or(Nanos::MIN, |event| timeline.aligned(track, event.span).start))
-    });
+    let begins = timeline.tracks.iter().map(|track| Ok(timeline.start_of(track)?.unwrap_or(Nanos::MIN)));
     let begins: Vec<Nanos> = begins.collect::<Result<_>>()?;
     let window = Span { start: begins.iter().copied().fold(window.start, Nanos::max), end: window.end };
     let attendance = Attendance::new(timeline);
@@ -163,7 +160,7 @@ impl<'a> Replay<'a> {
             before.map(|(_, end)| end.replayed).fold(ready, Nanos::max)
         };
         if let Some(channel) = op.channel {
-            let group = self.timeline.channels[channel as usize].group;
+            let group = self.timeline.group_of(channel) as u32;
             let key = (channel, visit.sequence);
             // Beyond the end of one rank's record, nobody knows whom the others waited for.
             self.stopped = self.attendance.is_deserted(group) && !self.gatherings.contains_key(&key);
@@ -201,7 +198,7 @@ impl<'a> Replay<'a> {
             {
                 latest = gathering.latest;
                 gathering.ended += 1;
-                if gathering.ended == self.attendance.size(self.timeline.channels[channel as usize].group) {
+                if gathering.ended == self.attendance.size(self.timeline.group_of(channel) as u32) {
                     self.wait += if op.kind.is_communication() { gathering.wait } else { Nanos::ZERO };
                     self.gatherings.remove(&(channel, visit.sequence));
                 }

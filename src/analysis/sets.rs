@@ -41,6 +41,13 @@ pub fn islands(count: usize, groups: &[Vec<usize>]) -> usize {
     (0..count).filter(|&item| sets.find(item) == item).count()
 }
 
+/// Repeats stay.
+pub fn ascending(items: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut items: Vec<usize> = items.collect();
+    items.sort_unstable();
+    items
+}
+
 /// Whether all of `inner` are in `outer`, which is ascending.
 pub fn holds<T: Ord>(outer: &[T], inner: &[T]) -> bool {
     inner.iter().all(|item| outer.binary_search(item).is_ok())

@@ -44,7 +44,7 @@ pub struct Skews {
     pub tracks: Vec<RankTally>,
     pub total: Tally,
     /// When the first matched collective had all its members.
-    pub first: Option<Nanos>,
+    first: Option<Nanos>,
 }
 
 impl Skews {
@@ -58,6 +58,11 @@ impl Skews {
             total: Tally::default(),
             first: None,
         }
+    }
+
+    /// How far a track's clock was ahead of the first's at the first matched collective.
+    pub fn clock_ahead(&self, timeline: &Timeline, track: usize) -> Nanos {
+        timeline.tracks[track].clock.ahead_at_aligned(self.first.unwrap_or_default() + timeline.origin)
     }
 
     pub fn add(&mut self, timeline: &Timeline, collective: &Collective<'_>) {

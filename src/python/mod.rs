@@ -9,12 +9,12 @@ use clap::ValueEnum;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::analysis::windows::{Degrees, measured};
+use crate::analysis::windows::{Layout, measured};
 use crate::analysis::{self, Findings, Options};
 use crate::cli::analyzer::input::{ClockChoice, Input};
 use crate::report::tables::{Batch, Run, Table};
 use crate::trace::Timeline;
-use crate::units::{Nanos, Span};
+use crate::units::Span;
 
 pyo3::create_exception!(skewbench, Error, PyValueError, "The input cannot be used. The message says why.");
 
@@ -49,7 +49,7 @@ impl Loaded {
             .map_err(|_| PyValueError::new_err(format!("clock is {clock:?}; give \"auto\" or \"recorded\"")))?;
         let load = || {
             let timeline = Input { paths, clock }.load()?;
-            let options = Options { threshold: Nanos::MAX, top: Some(0), window: Span::ALWAYS };
+            let options = Options::listing_none(Span::ALWAYS);
             Ok(Self { findings: analysis::analyze(&timeline, options)?, timeline })
         };
         py.detach(load).map_err(exception)
@@ -83,14 +83,14 @@ impl Loaded {
         if [tp, pp, ranks_per_node].contains(&Some(0)) {
             return Err(PyValueError::new_err("tp, pp and ranks_per_node must be 1 or more"));
         }
-        let degrees = tp.or(pp).map(|_| Degrees { tp: tp.unwrap_or(1), pp: pp.unwrap_or(1) });
+        let layout = Layout { tp, pp, ranks_per_node };
         let find = || {
-            let (rails, doubts) = match measured::rails(&self.timeline, ranks_per_node, degrees) {
+            let (rails, doubts) = match measured::rails(&self.timeline, layout, Span::ALWAYS) {
                 Ok(found) => {
                     let new = found.warnings.iter().filter(|warning| !self.findings.warnings.contains(warning));
                     (found.rails, new.map(ToString::to_string).collect())
                 }
-                Err(why) if degrees.is_none() && ranks_per_node.is_none() && !why.root_cause().is::<io::Error>() => {
+                Err(why) if !layout.says_anything() && !why.root_cause().is::<io::Error>() => {
                     (Vec::new(), vec![format!("the table of windows is empty: {why:#}")])
                 }
                 Err(error) => return Err(error),

@@ -58,3 +58,27 @@ fn wait(Wait { ranks, phase, operation, waiting_for }: &Wait, unseen: &[Rank]) -
     };
     format!("{} wait{} in {operation}{phase}, {whom}", list(ranks), if ranks.len() == 1 { "s" } else { "" })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Nanos;
+
+    #[test]
+    fn without_a_culprit_the_headline_says_what_is_known() {
+        let headline = |waiting_for: &[Rank], unseen: &[Rank]| {
+            let wait = Wait {
+                ranks: vec![Rank(0)],
+                phase: "start-up".into(),
+                operation: None,
+                waiting_for: waiting_for.into(),
+            };
+            let (culprits, silent) = (Vec::new(), Vec::new());
+            words(&Hang { quiet_ns: Nanos::seconds(9), culprits, waits: vec![wait], silent, unseen: unseen.into() })
+                .headline
+        };
+        assert!(headline(&[], &[]).contains("all members had arrived"));
+        assert!(headline(&[Rank(1)], &[]).contains("each other"));
+        assert!(headline(&[Rank(1)], &[Rank(1)]).contains("do not show"));
+    }
+}

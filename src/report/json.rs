@@ -1,11 +1,9 @@
 //! The JSON of `analyze`. Scripts rely on these names: add to them, and never rename or remove one.
 
-use std::collections::HashMap;
-
 use serde::Serialize;
 
 use crate::analysis::hang::Hang;
-use crate::analysis::{Findings, Kind, Occurrence, Verdict};
+use crate::analysis::{Findings, Lateness, Occurrence, Verdict};
 use crate::trace::{Timeline, Warning};
 use crate::units::{Nanos, Rank};
 
@@ -103,7 +101,7 @@ struct OccurrenceEntry<'a> {
 #[derive(Serialize)]
 struct StragglerEntry {
     rank: Rank,
-    kind: Kind,
+    kind: Lateness,
     factor: f64,
     stalls: u64,
     stalled_ns: Nanos,
@@ -119,20 +117,19 @@ struct HostEntry<'a> {
 
 pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> Analysis<'a> {
     let skews = &findings.skews;
-    let first_collective = skews.first.unwrap_or_default() + timeline.origin;
-    let ranks = timeline.tracks.iter().zip(&skews.tracks).map(|(track, tally)| RankEntry {
+    let ranks = timeline.tracks.iter().zip(&skews.tracks).enumerate().map(|(index, (track, tally))| RankEntry {
         rank: track.rank,
         host: track.host.as_deref(),
         pid: track.process.as_ref().map(|process| process.pid),
         device: track.device,
-        clock_ahead_ns: track.clock.ahead_at_aligned(first_collective),
+        clock_ahead_ns: skews.clock_ahead(timeline, index),
         clock_error_ns: track.clock.error(),
         collectives: tally.collectives,
         times_last: tally.times_last,
         wait_ns: tally.wait,
         transfer_ns: tally.transfer,
     });
-    let slow: HashMap<usize, f64> = findings.links.slow_groups.iter().map(|slow| (slow.group, slow.factor)).collect();
+    let slow = findings.links.factors(timeline.groups.len());
     let groups = timeline.communicating_groups().into_iter().map(|index| {
         let (group, tally) = (&timeline.groups[index], &skews.groups[index]);
         GroupEntry {
@@ -141,8 +138,8 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> Analysis<
             inferred: group.inferred,
             collectives: tally.collectives,
             skew_ns: tally.skew,
-            slow_transfer: slow.contains_key(&index),
-            transfer_factor: slow.get(&index).copied(),
+            slow_transfer: slow[index].is_some(),
+            transfer_factor: slow[index],
         }
     });
     let operations = skews.kinds.iter().map(|kind| OperationEntry {

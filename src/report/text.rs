@@ -53,7 +53,7 @@ pub(super) fn inputs(timeline: &Timeline, findings: &Findings) -> [(&'static str
     );
 
     let clocks: HashSet<u32> = timeline.tracks.iter().map(|track| track.clock_id).collect();
-    let error = timeline.tracks.iter().map(|track| track.clock.error()).max().unwrap_or_default();
+    let error = timeline.clock_error();
     let how = if timeline.tracks.iter().any(|track| track.clock.is_shifted()) { "aligned" } else { "as recorded" };
     let clocks = match clocks.len() {
         1 => "one for all ranks".to_owned(),

@@ -1,6 +1,6 @@
 //! The verdict in words: who is late, how often, and at what cost.
 
-use crate::analysis::{Cost, Findings, Kind, Links, Straggler, Verdict};
+use crate::analysis::{Cost, Findings, Lateness, Links, Straggler, Verdict};
 use crate::text::{counted, rank_list, some_of};
 use crate::trace::{Timeline, Track, Warning, Work};
 
@@ -123,10 +123,10 @@ fn fault(timeline: &Timeline, straggler: &Straggler) -> String {
     let slow = format!("its {work} takes {factor:.2} times as long as a healthy rank's");
     let stalled = format!("{}, {} in all", counted(stalls.count, "stall"), stalls.total);
     match straggler.kind {
-        Kind::Steady if *factor < 1.01 => format!("is steadily late: {stalled}"),
-        Kind::Steady => format!("is steadily slow: {slow}"),
-        Kind::Intermittent if *factor < 1.02 => format!("stalls now and then: {stalled}"),
-        Kind::Intermittent => format!("stalls now and then: {stalled}; between them {slow}"),
+        Lateness::Steady if *factor < 1.01 => format!("is steadily late: {stalled}"),
+        Lateness::Steady => format!("is steadily slow: {slow}"),
+        Lateness::Intermittent if *factor < 1.02 => format!("stalls now and then: {stalled}"),
+        Lateness::Intermittent => format!("stalls now and then: {stalled}; between them {slow}"),
     }
 }
 

@@ -193,6 +193,17 @@ impl Timeline {
         some_of(files.into_iter().map(|file| file.display()))
     }
 
+    /// In `groups`.
+    pub fn group_of(&self, channel: u32) -> usize {
+        self.channels[channel as usize].group as usize
+    }
+
+    /// When a track's first event starts, on the shared axis.
+    pub fn start_of(&self, track: &Track) -> Result<Option<Nanos>> {
+        let first = track.events.chunks().find_map(|chunk| chunk.map(|events| events.first().copied()).transpose());
+        Ok(first.transpose()?.map(|event| self.aligned(track, event.span).start))
+    }
+
     pub fn track_of(&self, rank: Rank) -> Option<usize> {
         self.tracks.binary_search_by_key(&rank, |track| track.rank).ok()
     }
@@ -222,12 +233,16 @@ impl Timeline {
     /// The groups that some rank communicates in, in order of their ranks.
     pub fn communicating_groups(&self) -> Vec<usize> {
         let ops = self.tracks.iter().flat_map(|track| &track.ops).filter(|op| op.kind.is_communication());
-        let mut groups: Vec<usize> =
-            ops.filter_map(|op| Some(self.channels[op.channel? as usize].group as usize)).collect();
+        let mut groups: Vec<usize> = ops.filter_map(|op| Some(self.group_of(op.channel?))).collect();
         groups.sort_unstable();
         groups.dedup();
         groups.sort_by_key(|&group| &self.groups[group].ranks);
         groups
+    }
+
+    /// How far any track's clock can be from the first's.
+    pub fn clock_error(&self) -> Nanos {
+        self.tracks.iter().map(|track| track.clock.error()).max().unwrap_or_default()
     }
 
     /// How wrong a difference between times of two tracks can be.
@@ -241,12 +256,12 @@ impl Timeline {
         let mut labels = FxHashMap::default();
         for op in self.tracks.iter().flat_map(|track| &track.ops) {
             if let Some((channel, label)) = op.channel.zip(op.clues.label) {
-                let agreed = labels.entry(self.channels[channel as usize].group).or_insert(Some(label));
+                let agreed = labels.entry(self.group_of(channel)).or_insert(Some(label));
                 *agreed = agreed.filter(|&agreed| agreed == label);
             }
         }
         for (group, label) in labels {
-            let known = &mut self.groups[group as usize].label;
+            let known = &mut self.groups[group].label;
             *known = known.take().or(label.map(|label| self.names.get(label).to_owned()));
         }
     }

@@ -47,7 +47,7 @@ pub fn groups(timeline: &Timeline, meetings: &Meetings, tracks: &[Vec<usize>]) -
 /// Whether a good part of its sends are unmatched, or in a group that inference alone made of them.
 fn has_unknown_sends(timeline: &Timeline, track: &Track) -> bool {
     let is_known = |channel: u32| {
-        let group = &timeline.groups[timeline.channels[channel as usize].group as usize];
+        let group = &timeline.groups[timeline.group_of(channel)];
         !group.inferred || group.ranks.len() == 2
     };
     let known: Vec<Option<bool>> =

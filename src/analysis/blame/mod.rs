@@ -17,7 +17,7 @@ use crate::units::{Nanos, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum Lateness {
     Steady,
     Intermittent,
 }
@@ -30,7 +30,7 @@ pub struct Stalls {
 
 pub struct Suspect {
     pub track: usize,
-    pub kind: Kind,
+    pub kind: Lateness,
     /// Its own work's time over a healthy rank's, stalls apart.
     pub factor: f64,
     pub stalls: Stalls,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::stretches::{FEWEST_COLLECTIVES, Meetings, Standing};
-use super::{Blame, Healing, Kind, Stalls, Suspect, comparable};
+use super::{Blame, Healing, Lateness, Stalls, Suspect, comparable};
 use crate::analysis::sets::Sets;
 use crate::stats::{median, quantile_of};
 use crate::text::rank_list;
@@ -144,7 +144,7 @@ fn judge_set(
 
         if is_slow || recurs {
             let healed = if is_slow { factor } else { 1.0 };
-            let kind = if recurs && stalled > healed - 1.0 { Kind::Intermittent } else { Kind::Steady };
+            let kind = if recurs && stalled > healed - 1.0 { Lateness::Intermittent } else { Lateness::Steady };
             let healing = Healing::like_peers(timeline, track, healed, standing.stalls.clone())?;
             let excess = healed * (1.0 + stalled) - 1.0;
             blame.suspects.push(Suspect { track, kind, factor, stalls, excess, healing });

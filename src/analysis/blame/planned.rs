@@ -9,7 +9,7 @@ use anyhow::Result;
 use hdrhistogram::Histogram;
 use rayon::prelude::*;
 
-use super::{Blame, Healing, Kind, Stalls, Suspect};
+use super::{Blame, Healing, Lateness, Stalls, Suspect};
 use crate::stats::{keep_sampling, quantile_of, weighted_quantile};
 use crate::text::rank_list;
 use crate::trace::{Timeline, Track, Warning};
@@ -146,8 +146,13 @@ pub fn judge(timeline: &Timeline, window: Span, oversubscribed: bool) -> Result<
         let ranks = rank_list(unseen.iter().map(|&track| timeline.tracks[track].rank));
         blame.doubt(format!("{ranks} can be neither named nor cleared: no compute was recorded in that time"));
     }
+    if let [only] = seen[..] {
+        let rank = timeline.tracks[only].rank;
+        blame.doubt(format!(
+            "rank {rank} can be neither named nor cleared: there is no other rank's compute to hold it against"
+        ));
+    }
     if seen.len() < 2 {
-        blame.doubt("one rank alone can be neither named nor cleared. Give every rank's file".to_owned());
         return Ok(blame);
     }
 
@@ -179,9 +184,9 @@ pub fn judge(timeline: &Timeline, window: Span, oversubscribed: bool) -> Result<
         let stalled = stalls.total.as_f64() / record.planned.max(Nanos(1)).as_f64();
         let is_glaring = stalled >= 0.1 && stalls.total > stall_from.scaled(5.0);
         let kind = if is_slow(record) || is_delayed {
-            Kind::Steady
+            Lateness::Steady
         } else if (stalls.count >= 2 && stalled >= 0.001) || is_glaring {
-            Kind::Intermittent
+            Lateness::Intermittent
         } else {
             let rank = timeline.tracks[track].rank;
             blame.warnings.extend((stalled >= 0.01).then_some(Warning::SingleStall { rank, length: stalls.total }));

@@ -109,7 +109,7 @@ pub fn align(timeline: &mut Timeline, matched: &[Series], doubts: &[Nanos]) {
             kept.push((track.rank, track.clock.error()));
         }
     }
-    let error = tracks.iter().map(|track| track.clock.error()).max().unwrap_or_default();
+    let error = timeline.clock_error();
     if let Some(error) = kept.iter().map(|(_, error)| *error).max() {
         timeline
             .warnings

@@ -45,8 +45,7 @@ pub fn borders(timeline: &Timeline, beat: &mut Option<Beat>) -> Result<(Vec<Bord
     let mut all: BTreeMap<(&str, &[Rank]), Vec<Border>> = BTreeMap::new();
     each_visit(timeline, 0, |visit| {
         let op = &ops[visit.op as usize];
-        let group =
-            op.channel.map(|channel| &timeline.groups[timeline.channels[channel as usize].group as usize].ranks[..]);
+        let group = op.channel.map(|channel| &timeline.groups[timeline.group_of(channel)].ranks[..]);
         all.entry((timeline.names.get(op.name), group.unwrap_or_default())).or_default().push(border(&visit));
     })?;
     all.retain(|_, borders| borders.len() >= FEWEST);

@@ -1,5 +1,7 @@
 //! A figure, with what each iteration gave for it.
 
+use crate::stats::student_99;
+
 pub struct Sample {
     pub value: f64,
     each: Vec<f64>,
@@ -29,13 +31,8 @@ impl Sample {
     pub fn margin_from(&self, other: &Self) -> Option<f64> {
         let (a, b) = (self.variance()?, other.variance()?);
         let weights = a * a / (self.len() - 1) as f64 + b * b / (other.len() - 1) as f64;
-        Some(if weights > 0.0 { student((a + b).powi(2) / weights) * (a + b).sqrt() } else { 0.0 })
+        Some(if weights > 0.0 { student_99((a + b).powi(2) / weights) * (a + b).sqrt() } else { 0.0 })
     }
-}
-
-/// Student's t at 0.995: the Cornish-Fisher series, with a last term that makes it right at one degree of freedom.
-fn student(freedom: f64) -> f64 {
-    [2.5758, 4.9165, 8.8348, 12.144, 12.06, 0.0, 23.13].into_iter().rev().fold(0.0, |sum, term| term + sum / freedom)
 }
 
 #[cfg(test)]
@@ -43,10 +40,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_margin_is_that_of_the_tables() {
-        for (freedom, table) in [(1.0, 63.657), (2.0, 9.925), (4.0, 4.604), (10.0, 3.169), (120.0, 2.617)] {
-            assert!((student(freedom) / table - 1.0).abs() < 0.01, "{freedom}");
-        }
+    fn the_margin_is_welchs() {
         let sample = |each: [f64; 3]| Sample::mean_of(each.into()).unwrap();
         let margin = sample([9.0, 10.0, 11.0]).margin_from(&sample([19.0, 20.0, 21.0])).unwrap();
         assert!((margin - 4.604 * (2f64 / 3.0).sqrt()).abs() < 0.01);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::fit::{ALL, Equation, System, TERMS, Terms, dot};
-use crate::stats::median;
+use crate::stats::{median, student_95};
 use crate::trace::metered::Metered;
 use crate::trace::native::{MeterRecord, Tick};
 use crate::units::{Nanos, Span};
@@ -201,7 +201,5 @@ fn margin(equations: &[Equation], watts: &Terms, spare: f64) -> f64 {
     // Neighbours that err alike, as when a chip warms up, are worth less than their number.
     let alike: f64 = equations.windows(2).map(|pair| pair[0].residual(watts) * pair[1].residual(watts)).sum();
     let alike = (alike / squares).clamp(0.0, 0.95);
-    // The first terms of the series for Student's t at 97.5%.
-    let student = 1.96 + 2.37 / spare + 2.82 / spare.powi(2) + 2.56 / spare.powi(3);
-    student * (squares / spare * (1.0 + alike) / (1.0 - alike)).sqrt().max(LEAST_SCATTER)
+    student_95(spare) * (squares / spare * (1.0 + alike) / (1.0 - alike)).sqrt().max(LEAST_SCATTER)
 }

@@ -31,7 +31,6 @@ const FEWEST_TICKS: f64 = 20.0;
 
 #[derive(Debug, Serialize)]
 pub struct Energy {
-    pub schema: u32,
     pub measured_joules: f64,
     pub measured_ns: Nanos,
     pub parts: Vec<Part>,
@@ -116,7 +115,6 @@ pub fn attribute(evidence: &[Evidence], world_size: u32, mut warnings: Vec<Warni
         residual: evidence.fit.as_ref().and_then(|fit| fit.residual),
     };
     Ok(Energy {
-        schema: 1,
         measured_joules,
         measured_ns: Nanos::from_f64(job.0[0].seconds[0] * 1e9),
         parts: coverage.parts,

@@ -4,6 +4,7 @@ use super::Series;
 use super::lane::{Lane, Mark};
 use super::order;
 use crate::analysis::clocks::BIAS;
+use crate::analysis::sets::ascending;
 use crate::stats::median;
 use crate::units::Nanos;
 
@@ -68,9 +69,12 @@ impl Cluster {
         Self::of(lanes, |first, lane| anchors(first, lane, proof))
     }
 
+    pub fn empty(lanes: Vec<Lane>) -> Self {
+        Self { lanes, rows: Vec::new() }
+    }
+
     fn of(lanes: Vec<Lane>, partners: impl Fn(&Lane, &Lane) -> Vec<u32>) -> Self {
-        Self::new(lanes, |first, lane| Some(partners(first, lane)))
-            .unwrap_or_else(|lanes| Self { lanes, rows: Vec::new() })
+        Self::new(lanes, |first, lane| Some(partners(first, lane))).unwrap_or_else(Self::empty)
     }
 
     pub fn len(&self) -> usize {
@@ -83,9 +87,7 @@ impl Cluster {
 
     /// Ascending.
     pub fn tracks(&self) -> Vec<usize> {
-        let mut tracks: Vec<usize> = self.lanes.iter().map(|lane| lane.track).collect();
-        tracks.sort_unstable();
-        tracks
+        ascending(self.lanes.iter().map(|lane| lane.track))
     }
 
     fn marks<'a>(&'a self, row: &'a [u32]) -> impl Iterator<Item = &'a Mark> + Clone {

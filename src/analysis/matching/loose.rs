@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::lane::Lane;
 use super::order;
 use super::tight::FEWEST;
-use crate::analysis::sets::holds;
+use crate::analysis::sets::{ascending, holds};
 use crate::trace::Track;
 use crate::units::Nanos;
 
@@ -35,9 +35,7 @@ pub struct Parts<'a> {
 
 impl Parts<'_> {
     pub fn tracks_of(&self, parts: &[usize]) -> Vec<usize> {
-        let mut tracks: Vec<usize> = parts.iter().flat_map(|&part| &self.parts[part]).map(|lane| lane.track).collect();
-        tracks.sort_unstable();
-        tracks
+        ascending(parts.iter().flat_map(|&part| &self.parts[part]).map(|lane| lane.track))
     }
 
     pub fn len(&self, part: usize) -> usize {

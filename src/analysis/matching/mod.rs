@@ -3,6 +3,7 @@
 
 mod channels;
 mod cluster;
+mod doubts;
 mod frames;
 mod infer;
 mod lane;
@@ -19,8 +20,8 @@ use self::cluster::Taken;
 use self::infer::Inference;
 use self::lane::Lane;
 use super::{clocks, sets};
-use crate::trace::{Event, Group, Timeline, Track, Warning, Work};
-use crate::units::{Nanos, Rank};
+use crate::trace::{Timeline, Work};
+use crate::units::Nanos;
 
 /// Collectives of one set of tracks, in order.
 pub struct Series {
@@ -41,9 +42,7 @@ impl Series {
     }
 
     fn sorted_tracks(&self) -> Vec<usize> {
-        let mut tracks = self.tracks.clone();
-        tracks.sort_unstable();
-        tracks
+        sets::ascending(self.tracks.iter().copied())
     }
 }
 
@@ -53,41 +52,19 @@ pub fn prepare(timeline: &mut Timeline) {
         return;
     }
     clocks::renumber(&mut timeline.tracks);
-    let mut doubts = vec![Nanos::ZERO; timeline.tracks.len()];
-    let mut matched = recorded::series(timeline, &mut doubts);
+    let mut clock_doubts = vec![Nanos::ZERO; timeline.tracks.len()];
+    let mut matched = recorded::series(timeline, &mut clock_doubts);
     matched.retain(|series| series.len() > 0);
-    matched.extend(infer(timeline, &matched, &mut doubts));
+    matched.extend(infer(timeline, &matched, &mut clock_doubts));
 
-    clocks::align(timeline, &matched, &doubts);
+    clocks::align(timeline, &matched, &clock_doubts);
     channels::assign(timeline, &matched);
     timeline.label_groups();
-    timeline.warnings.extend(timeline.groups.iter().any(|group| group.inferred).then_some(Warning::GroupsInferred));
-    let groups: Vec<Vec<usize>> = matched.iter().map(Series::sorted_tracks).collect();
-    let islands = sets::islands(timeline.tracks.len(), &groups);
-    let nested = nested(timeline).map(|ranks| Warning::GroupsNested(ranks.to_vec()));
-    timeline.warnings.extend(nested);
-    let unplaced: Vec<_> = timeline
-        .tracks
-        .par_iter()
-        .filter(|track| has_unplaced_series(timeline, track))
-        .map(|track| track.rank)
-        .collect();
-    if !unplaced.is_empty() {
-        timeline.warnings.push(Warning::GroupsUndecided(unplaced));
-    } else if islands > 1 {
-        timeline.warnings.push(Warning::Disconnected { islands });
-    }
+    let warnings = doubts::of(timeline, &matched);
+    timeline.warnings.extend(warnings);
 }
 
-/// The first inferred group that holds another.
-fn nested(timeline: &Timeline) -> Option<&[Rank]> {
-    let holds =
-        |outer: &Group, inner: &Group| inner.ranks.len() < outer.ranks.len() && sets::holds(&outer.ranks, &inner.ranks);
-    let mut inferred = timeline.groups.iter().filter(|group| group.inferred && group.ranks.len() > 2);
-    inferred.find(|outer| timeline.groups.iter().any(|inner| holds(outer, inner))).map(|group| &group.ranks[..])
-}
-
-fn infer(timeline: &Timeline, recorded: &[Series], doubts: &mut [Nanos]) -> Vec<Series> {
+fn infer(timeline: &Timeline, recorded: &[Series], clock_doubts: &mut [Nanos]) -> Vec<Series> {
     let tracks = &timeline.tracks;
     let mut taken: Taken = tracks.iter().map(|track| vec![false; track.events.loaded().len()]).collect();
     let mut is_matched = vec![false; timeline.communicators.len()];
@@ -117,33 +94,7 @@ fn infer(timeline: &Timeline, recorded: &[Series], doubts: &mut [Nanos]) -> Vec<
     if lanes.is_empty() {
         return Vec::new();
     }
-    let frames = frames::link(tracks, &mut lanes, &clocks::leads(tracks, recorded), doubts);
+    let frames = frames::link(tracks, &mut lanes, &clocks::leads(tracks, recorded), clock_doubts);
     let known = recorded.iter().map(Series::sorted_tracks).collect();
     Inference { tracks, frames, known, taken, clusters: Vec::new(), lanes }.run()
-}
-
-/// Whether, amid what was matched, a good part of some kernel's events on some stream was not.
-fn has_unplaced_series(timeline: &Timeline, track: &Track) -> bool {
-    let op = |event: &Event| &track.ops[event.op as usize];
-    let events = track.events.loaded();
-    let first = events.iter().position(|event| op(event).channel.is_some()).unwrap_or(0);
-    let last = events.iter().rposition(|event| op(event).channel.is_some()).map_or(events.len(), |last| last + 1);
-    let mut counts = vec![0usize; track.ops.len()];
-    events[first..last].iter().for_each(|event| counts[event.op as usize] += 1);
-
-    let mut series = std::collections::BTreeMap::<(u32, u32), (usize, usize)>::new();
-    for (op, count) in track.ops.iter().zip(counts).filter(|(op, _)| op.kind.is_communication()) {
-        let listed = op.clues.communicator.and_then(|id| timeline.communicators[id as usize].ranks.as_ref());
-        let is_alone =
-            listed.is_some_and(|ranks| ranks.iter().filter(|&&rank| timeline.track_of(rank).is_some()).count() < 2);
-        let (unmatched, all) = series.entry((op.stream, op.clues.kernel)).or_default();
-        *unmatched += if op.channel.is_none() && !is_alone { count } else { 0 };
-        *all += count;
-    }
-    // A member whose capture began late leaves a run of unmatched events, but not up to both ends.
-    let third = (last - first) / 3;
-    let is_unmatched = |event: &Event| op(event).kind.is_communication() && op(event).channel.is_none();
-    timeline.tracks.len() > 1
-        && series.values().any(|&(unmatched, all)| unmatched >= tight::FEWEST && 8 * unmatched >= all)
-        && events[first + third..last - third].iter().any(is_unmatched)
 }

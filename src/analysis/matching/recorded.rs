@@ -121,7 +121,7 @@ fn match_lanes(tracks: &[Track], mut lanes: Vec<Lane>) -> (Series, Nanos) {
         cluster.add(&cluster.between(|_, _| true).0);
         // On a clock that could not be placed, some events coincide by chance.
         let is_chance = leads.values().any(Option::is_none) && 10 * cluster.len() < 9 * cluster.shortest_lane();
-        if is_chance { Cluster::anchored(cluster.lanes, Proof::Ends(Nanos(-1))) } else { cluster }
+        if is_chance { Cluster::empty(cluster.lanes) } else { cluster }
     });
     (cluster.into_series(false), leads.values().flatten().map(|(_, doubt)| *doubt).max().unwrap_or_default())
 }

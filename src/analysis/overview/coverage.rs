@@ -6,10 +6,9 @@ use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::activity::Activities;
 use crate::analysis::{Findings, Occurrence};
-use crate::trace::Timeline;
-use crate::units::{Nanos, Span};
+use crate::trace::{Timeline, Track};
+use crate::units::{Nanos, OpKind, Span};
 
 /// How far detail reaches to each side of an occurrence, in lengths of it.
 const REACHES: [f64; 3] = [1.0, 8.0, 64.0];
@@ -53,24 +52,24 @@ impl Survey {
         cuts.sort_unstable();
         cuts.dedup();
 
-        let count = |track| {
+        let count = |track: &Track| {
             let (mut counts, mut extent, mut piece) = (vec![0u32; cuts.len() - 1], None::<Span>, 0);
-            let mut activities = Activities::new(timeline, track);
-            while let Some(span) = activities.read()?.map(|activity| activity.span) {
-                if span.start > window.end {
-                    break;
-                }
-                if span.end >= window.start {
+            track.events.for_each(|event| {
+                let span = timeline.aligned(track, event.span);
+                if track.ops[event.op as usize].kind != OpKind::Boundary
+                    && span.start <= window.end
+                    && span.end >= window.start
+                {
                     while piece + 1 < counts.len() && cuts[piece + 1] <= span.start {
                         piece += 1;
                     }
                     counts[piece] = counts[piece].saturating_add(1);
                     extent = Some(extent.map_or(span, |extent| extent.union(span)));
                 }
-            }
+            })?;
             Ok((counts, extent))
         };
-        let tracks: Vec<_> = (0..timeline.tracks.len()).into_par_iter().map(count).collect::<Result<_>>()?;
+        let tracks: Vec<_> = timeline.tracks.par_iter().map(count).collect::<Result<_>>()?;
         let whole = tracks.iter().filter_map(|&(_, extent)| extent).reduce(Span::union);
         let within = |whole: Span| Span { start: whole.start.max(window.start), end: whole.end.min(window.end) };
         let extent = whole.map(within).unwrap_or_default();

@@ -1,6 +1,5 @@
 //! A picture of a whole run whose size does not grow with the run's length. docs/report.md gives the method.
 
-mod activity;
 mod coverage;
 mod folds;
 mod histogram;
@@ -9,15 +8,14 @@ mod split;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-pub use self::activity::Activity;
-use self::activity::{Backlog, Met};
 use self::coverage::{Coverage, Survey};
 pub use self::folds::Fold;
 pub use self::histogram::Histogram;
-use self::split::Splitter;
+use self::split::{Doing, Splitter};
 pub use self::split::{Grid, Split};
 use super::Findings;
-use super::sweep::{Collective, each_collective};
+use super::sweep::Collective;
+use super::sweep::listing::{ListedEvent, each_of_both};
 use crate::trace::Timeline;
 use crate::units::{Nanos, Span};
 
@@ -54,7 +52,16 @@ pub struct TrackView {
     /// Where all its events are kept. Ascending.
     pub covered: Vec<Span>,
     /// In order of start.
-    pub kept: Vec<Activity>,
+    pub kept: Vec<KeptEvent>,
+}
+
+pub struct KeptEvent {
+    /// On the axis that all tracks share.
+    pub span: Span,
+    /// In `Track::ops`.
+    pub op: u32,
+    /// In `Overview::collectives`. `None` for compute, and for communication that was not matched.
+    pub collective: Option<u32>,
 }
 
 pub struct KeptCollective {
@@ -74,7 +81,8 @@ struct Builder<'a> {
     coverage: Coverage,
     /// The place of each occurrence in the findings, by name, group and index.
     listed: FxHashMap<(u32, u32, u64), usize>,
-    backlogs: Vec<Backlog<'a>>,
+    /// By id, each kept collective's place, and whether it is among the worst occurrences.
+    kept: FxHashMap<u64, (u32, bool)>,
     splitters: Vec<Splitter>,
     overview: Overview,
 }
@@ -114,34 +122,40 @@ pub fn overview(timeline: &Timeline, findings: &Findings, budget: u64) -> Result
         window: findings.options.window,
         coverage,
         listed: findings.occurrences.iter().map(|one| (one.name, one.group, one.index)).zip(0..).collect(),
-        backlogs: (0..ranks).map(|track| Backlog::new(timeline, track)).collect(),
+        kept: FxHashMap::default(),
         splitters: vec![Splitter::new(bins); ranks],
         overview,
     };
     // What lies across an edge of the window is drawn too, so it must be matched.
-    let mut read = Ok(());
-    each_collective(timeline, Span::ALWAYS, |collective| {
-        if read.is_ok() {
-            read = builder.add(collective);
-        }
-    })?;
-    read?;
-    let mut overview = builder.finish()?;
+    each_of_both(timeline, &mut builder, Builder::add_collective, Builder::add_event)?;
+    let mut overview = builder.finish();
     overview.folds = folds::of(timeline, findings, &overview);
     Ok(overview)
 }
 
-impl<'a> Builder<'a> {
-    fn add(&mut self, collective: &Collective<'_>) -> Result<()> {
+impl Builder<'_> {
+    fn add_collective(&mut self, id: u64, collective: &Collective<'_>) {
         if self.window.contains(collective.latest.span.start) {
             self.tally(collective);
         }
         let listed = self.listed.get(&(collective.op.name, collective.group, collective.index)).copied();
-        let met =
-            Met { at: collective.latest.span.start, kept: self.keep(collective, listed), is_listed: listed.is_some() };
-        for member in collective.members {
-            self.backlogs[member.track as usize].resolve(member, met)?;
-            self.drain(member.track as usize, Backlog::next_resolved)?;
+        if let Some(place) = self.keep(collective, listed) {
+            self.kept.insert(id, (place, listed.is_some()));
+        }
+    }
+
+    fn add_event(&mut self, event: ListedEvent<'_>) -> Result<()> {
+        let (track, span) = (event.track as usize, event.span);
+        let doing = match event.part {
+            Some(part) => Doing::Collective { last_start: part.last_start },
+            None if event.op.kind.is_communication() => Doing::Unmatched,
+            None => Doing::Compute,
+        };
+        self.splitters[track].add(span, doing);
+        let kept = event.part.and_then(|part| self.kept.get(&part.collective));
+        if kept.is_some_and(|&(_, is_listed)| is_listed) || self.coverage.holds(track, span) {
+            let collective = kept.map(|&(place, _)| place);
+            self.overview.tracks[track].kept.push(KeptEvent { span, op: event.recorded.op, collective });
         }
         Ok(())
     }
@@ -186,22 +200,11 @@ impl<'a> Builder<'a> {
         Some(place)
     }
 
-    fn drain(&mut self, track: usize, next: impl Fn(&mut Backlog<'a>) -> Result<Option<Activity>>) -> Result<()> {
-        while let Some(activity) = next(&mut self.backlogs[track])? {
-            self.splitters[track].add(&activity);
-            if activity.met.is_some_and(|met| met.is_listed) || self.coverage.holds(track, activity.span) {
-                self.overview.tracks[track].kept.push(activity);
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<Overview> {
-        (0..self.backlogs.len()).try_for_each(|track| self.drain(track, Backlog::next_left))?;
+    fn finish(mut self) -> Overview {
         for (view, splitter) in self.overview.tracks.iter_mut().zip(self.splitters) {
             view.bins = splitter.finish();
             view.total = Split::sum(&view.bins);
         }
-        Ok(self.overview)
+        self.overview
     }
 }

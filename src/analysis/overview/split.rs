@@ -1,6 +1,5 @@
 //! Gives each moment of a rank to one use, and sums those in bins.
 
-use super::Activity;
 use crate::units::{Nanos, Span};
 
 /// Equal steps of time. The last may be shorter.
@@ -27,6 +26,14 @@ impl Grid {
         let start = self.span.start + Nanos(self.step.0.saturating_mul(index as i64));
         Span { start, end: if index + 1 == self.count { self.span.end } else { start + self.step } }
     }
+}
+
+/// What an event is.
+#[derive(Clone, Copy)]
+pub enum Doing {
+    Compute,
+    Collective { last_start: Nanos },
+    Unmatched,
 }
 
 /// Where several apply at once, the first counts.
@@ -58,7 +65,8 @@ pub struct Splitter {
     bins: Vec<Split>,
     /// All before this is counted.
     now: Nanos,
-    running: Vec<Activity>,
+    /// Each with its end.
+    running: Vec<(Nanos, Doing)>,
 }
 
 impl Splitter {
@@ -67,10 +75,10 @@ impl Splitter {
     }
 
     /// In order of start.
-    pub fn add(&mut self, activity: &Activity) {
-        self.count_until(activity.span.start);
-        if activity.span.end > self.now && self.now < self.grid.span.end {
-            self.running.push(*activity);
+    pub fn add(&mut self, span: Span, doing: Doing) {
+        self.count_until(span.start);
+        if span.end > self.now && self.now < self.grid.span.end {
+            self.running.push((span.end, doing));
         }
     }
 
@@ -85,12 +93,12 @@ impl Splitter {
             let now = self.now;
             let bin = self.grid.index(now);
             let (mut first, mut change) = (None::<Use>, until);
-            for activity in &self.running {
-                let (used, until) = match activity.met {
-                    _ if activity.is_compute => (Use::Compute, activity.span.end),
-                    Some(met) if now < met.at => (Use::Wait, met.at.min(activity.span.end)),
-                    Some(_) => (Use::Transfer, activity.span.end),
-                    None => (Use::Unmatched, activity.span.end),
+            for &(end, doing) in &self.running {
+                let (used, until) = match doing {
+                    Doing::Compute => (Use::Compute, end),
+                    Doing::Collective { last_start } if now < last_start => (Use::Wait, last_start.min(end)),
+                    Doing::Collective { .. } => (Use::Transfer, end),
+                    Doing::Unmatched => (Use::Unmatched, end),
                 };
                 (first, change) = (Some(first.map_or(used, |first| first.min(used))), change.min(until));
             }
@@ -99,43 +107,43 @@ impl Splitter {
                 self.bins[bin].0[used as usize] += change - now;
             }
             self.now = change;
-            self.running.retain(|activity| activity.span.end > change);
+            self.running.retain(|&(end, _)| end > change);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::activity::Met;
     use super::*;
 
     #[test]
     fn bins_agree_with_counting_every_nanosecond() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let activity = |_| {
-                let (start, kind) = (random.i64(0..200), random.u8(0..4));
-                let met = Met { at: Nanos(start + random.i64(0..30)), kept: None, is_listed: false };
+            let event = |_| {
+                let start = random.i64(0..200);
+                let matched = Doing::Collective { last_start: Nanos(start + random.i64(0..30)) };
                 let span = Span { start: Nanos(start), end: Nanos(start + random.i64(0..40)) };
-                Activity { span, op: 0, is_compute: kind == 0, met: (kind > 1).then_some(met), sequence: 0 }
+                (span, [Doing::Compute, Doing::Unmatched, matched, matched][random.usize(0..4)])
             };
-            let mut all: Vec<Activity> = (0..12).map(activity).collect();
-            all.sort_by_key(|one| one.span.start);
+            let mut all: Vec<(Span, Doing)> = (0..12).map(event).collect();
+            all.sort_by_key(|(span, _)| span.start);
             let grid = Grid::over(Span { start: Nanos(20), end: Nanos(181) }, random.usize(1..300));
 
             let mut expected = vec![Split::default(); grid.count];
             for now in (20..181).map(Nanos) {
-                let running = all.iter().filter(|one| one.span.start <= now && now < one.span.end);
-                let part = |one: &Activity| match one.met {
-                    Some(met) => 1 + usize::from(now < met.at),
-                    None => 3 * usize::from(!one.is_compute),
+                let running = all.iter().filter(|(span, _)| span.start <= now && now < span.end);
+                let part = |&(_, doing): &(Span, Doing)| match doing {
+                    Doing::Compute => 0,
+                    Doing::Collective { last_start } => 1 + usize::from(now < last_start),
+                    Doing::Unmatched => 3,
                 };
                 if let Some(part) = running.map(part).min() {
                     expected[((now.0 - 20) / grid.step.0) as usize].0[part] += Nanos(1);
                 }
             }
             let mut splitter = Splitter::new(grid);
-            all.iter().for_each(|one| splitter.add(one));
+            all.iter().for_each(|&(span, doing)| splitter.add(span, doing));
             assert_eq!(splitter.finish(), expected);
         }
     }

@@ -102,7 +102,7 @@ pub fn each_outcome(timeline: &Timeline, mut visit: impl FnMut(Outcome<'_>)) -> 
     let (group_tracks, mut has_left) = (timeline.group_tracks(), vec![false; timeline.tracks.len()]);
     each_batch(timeline, |batch| {
         for member in batch.iter().filter(|member| op_of(member).kind.is_communication()) {
-            let place = op_of(member).channel.map(|channel| (channel, timeline.channels[channel as usize].group));
+            let place = op_of(member).channel.map(|channel| (channel, timeline.group_of(channel) as u32));
             let place = place.filter(|&(_, group)| attendance.size(group) > 1);
             match place.map(|(channel, group)| (open.entry((channel, member.sequence)), group)) {
                 Some((Entry::Occupied(mut members), group)) => {
@@ -126,7 +126,7 @@ pub fn each_outcome(timeline: &Timeline, mut visit: impl FnMut(Outcome<'_>)) -> 
         if any_left {
             // What lacks a member whose record has ended will never be whole.
             let is_hopeless = |&(channel, _): &(u32, u32), members: &mut Vec<Visit>| {
-                let tracks = &group_tracks[timeline.channels[channel as usize].group as usize];
+                let tracks = &group_tracks[timeline.group_of(channel)];
                 let gone = tracks.iter().filter(|&&track| has_left[track]).count();
                 gone > members.iter().filter(|member| has_left[member.track as usize]).count()
             };

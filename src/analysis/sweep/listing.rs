@@ -5,13 +5,14 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::Visit;
 use super::collectives::{Collective, Outcome, each_outcome};
 use crate::trace::{Chunks, Event, Op, Timeline, Work};
 use crate::units::{Nanos, OpKind, Span};
 
 /// A matched collective, or a send with its receive.
 #[derive(Clone, Copy, Debug)]
-pub struct Meeting {
+pub struct ListedCollective {
     /// How many came before it in the whole run, in order of `last_start`.
     pub id: u64,
     pub name: u32,
@@ -34,7 +35,7 @@ pub struct Meeting {
     pub transfer: Nanos,
 }
 
-impl Meeting {
+impl ListedCollective {
     fn new(timeline: &Timeline, id: u64, collective: &Collective<'_>) -> Self {
         let Collective { group, op, index, members, earliest, latest } = *collective;
         let sizes = members.iter().map(|member| timeline.tracks[member.track as usize].ops[member.op as usize].bytes);
@@ -60,10 +61,11 @@ impl Meeting {
     }
 }
 
-/// One member's share of a `Meeting`.
+/// One member's share of a `ListedCollective`.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
-    pub meeting: u64,
+    /// Its `ListedCollective::id`.
+    pub collective: u64,
     pub members: u32,
     pub last_start: Nanos,
     pub skew: Nanos,
@@ -71,13 +73,25 @@ pub struct Part {
     pub transfer: Nanos,
 }
 
+impl Part {
+    fn new(id: u64, collective: &Collective<'_>, member: &Visit) -> Self {
+        Self {
+            collective: id,
+            members: collective.members.len() as u32,
+            last_start: collective.latest.span.start,
+            skew: collective.skew(),
+            wait: collective.wait(member),
+            transfer: collective.transfer(member),
+        }
+    }
+}
+
 /// An event, with what matching made of it.
 #[derive(Clone, Copy, Debug)]
-pub struct Listed<'a> {
+pub struct ListedEvent<'a> {
     pub track: u32,
     pub op: &'a Op,
     /// The event as it was recorded.
-    #[cfg_attr(not(feature = "otf2"), allow(dead_code))]
     pub recorded: Event,
     /// On the axis that all tracks share.
     pub span: Span,
@@ -86,7 +100,7 @@ pub struct Listed<'a> {
     pub part: Option<Part>,
 }
 
-impl Listed<'_> {
+impl ListedEvent<'_> {
     /// `None` for compute.
     pub fn is_matched(&self) -> Option<bool> {
         self.op.kind.is_communication().then_some(self.part.is_some())
@@ -94,12 +108,16 @@ impl Listed<'_> {
 }
 
 /// Hands out the collectives whose last member starts within `window`, in order of that start.
-pub fn each_meeting(timeline: &Timeline, window: Span, mut visit: impl FnMut(Meeting) -> Result<()>) -> Result<()> {
+pub fn each_listed_collective(
+    timeline: &Timeline,
+    window: Span,
+    mut visit: impl FnMut(ListedCollective) -> Result<()>,
+) -> Result<()> {
     let (mut id, mut done) = (0, Ok(()));
     each_outcome(timeline, |outcome| {
         if let Outcome::Matched(collective) = outcome {
             if done.is_ok() && window.contains(collective.latest.span.start) {
-                done = visit(Meeting::new(timeline, id, collective));
+                done = visit(ListedCollective::new(timeline, id, collective));
             }
             id += 1;
         }
@@ -109,43 +127,47 @@ pub fn each_meeting(timeline: &Timeline, window: Span, mut visit: impl FnMut(Mee
 
 /// Hands out the events that start within `window`, each track's in order of start. A collective's members go by its
 /// last start, so that it is whole or absent. The pauses between a proxy's iterations are left out.
-pub fn each_event<'a>(
+pub fn each_listed_event<'a>(
     timeline: &'a Timeline,
     window: Span,
-    mut visit: impl FnMut(Listed<'a>) -> Result<()>,
+    mut visit: impl FnMut(ListedEvent<'a>) -> Result<()>,
 ) -> Result<()> {
-    let mut visit = |listed: Listed<'a>| {
-        let time = listed.part.map_or(listed.span.start, |part| part.last_start);
-        if window.contains(time) { visit(listed) } else { Ok(()) }
+    let mut within = |(): &mut (), event: ListedEvent<'a>| {
+        let time = event.part.map_or(event.span.start, |part| part.last_start);
+        if window.contains(time) { visit(event) } else { Ok(()) }
     };
+    each_of_both(timeline, &mut (), |(), _, _| (), &mut within)
+}
+
+/// Hands out every collective with its id, and every event. A collective comes before its members' events.
+pub(in crate::analysis) fn each_of_both<'a, S>(
+    timeline: &'a Timeline,
+    state: &mut S,
+    mut on_collective: impl FnMut(&mut S, u64, &Collective<'_>),
+    mut on_event: impl FnMut(&mut S, ListedEvent<'a>) -> Result<()>,
+) -> Result<()> {
     let mut readers: Vec<Reader<'a>> = (0..timeline.tracks.len()).map(|track| Reader::new(timeline, track)).collect();
-    let (mut meeting, mut done) = (0, Ok(()));
+    let (mut id, mut done) = (0, Ok(()));
     each_outcome(timeline, |outcome| {
         if done.is_err() {
             return;
         }
         done = match outcome {
             Outcome::Unmatched(member) => {
-                readers[member.track as usize].learn((member.op, member.sequence), None, &mut visit)
+                readers[member.track as usize].learn(member, None, &mut |event| on_event(state, event))
             }
             Outcome::Matched(collective) => {
-                meeting += 1;
+                on_collective(state, id, collective);
+                id += 1;
                 collective.members.iter().try_for_each(|member| {
-                    let part = Part {
-                        meeting: meeting - 1,
-                        members: collective.members.len() as u32,
-                        last_start: collective.latest.span.start,
-                        skew: collective.skew(),
-                        wait: collective.wait(member),
-                        transfer: collective.transfer(member),
-                    };
-                    readers[member.track as usize].learn((member.op, member.sequence), Some(part), &mut visit)
+                    let part = Some(Part::new(id - 1, collective, member));
+                    readers[member.track as usize].learn(member, part, &mut |event| on_event(state, event))
                 })
             }
         };
     })?;
     done?;
-    readers.iter_mut().try_for_each(|reader| reader.advance(true, &mut visit))
+    readers.iter_mut().try_for_each(|reader| reader.advance(true, &mut |event| on_event(state, event)))
 }
 
 /// Follows the sweep through one track, and halts at each event whose outcome is not known yet.
@@ -173,18 +195,18 @@ impl<'a> Reader<'a> {
 
     fn learn(
         &mut self,
-        event: (u32, u32),
+        member: &Visit,
         part: Option<Part>,
-        visit: &mut impl FnMut(Listed<'a>) -> Result<()>,
+        visit: &mut impl FnMut(ListedEvent<'a>) -> Result<()>,
     ) -> Result<()> {
         // Without a channel there is nothing to wait for.
-        if self.timeline.tracks[self.track as usize].ops[event.0 as usize].channel.is_some() {
-            self.outcomes.insert(event, part);
+        if self.timeline.tracks[self.track as usize].ops[member.op as usize].channel.is_some() {
+            self.outcomes.insert((member.op, member.sequence), part);
         }
         self.advance(false, visit)
     }
 
-    fn advance(&mut self, all_is_known: bool, visit: &mut impl FnMut(Listed<'a>) -> Result<()>) -> Result<()> {
+    fn advance(&mut self, all_is_known: bool, visit: &mut impl FnMut(ListedEvent<'a>) -> Result<()>) -> Result<()> {
         let track = &self.timeline.tracks[self.track as usize];
         loop {
             let Some(&event) = self.ahead.front() else {
@@ -206,7 +228,7 @@ impl<'a> Reader<'a> {
                 continue;
             }
             let span = self.timeline.aligned(track, event.span);
-            visit(Listed { track: self.track, op, recorded: event, span, iteration: self.iteration, part })?;
+            visit(ListedEvent { track: self.track, op, recorded: event, span, iteration: self.iteration, part })?;
         }
     }
 }

@@ -2,28 +2,22 @@
 
 use anyhow::{Result, bail, ensure};
 
+use super::Layout;
 use super::places::Places;
 use crate::text::rank_list;
 use crate::trace::Timeline;
 use crate::units::OpKind;
 
-/// The job's degrees, for groups that the trace does not label. Tensor-parallel ranks are neighbours, and stages farthest apart.
-#[derive(Clone, Copy, Debug)]
-pub struct Degrees {
-    pub tp: u32,
-    pub pp: u32,
-}
-
 /// What PyTorch calls a group when it knows nothing of its purpose.
 const NO_LABELS: [&str; 2] = ["default_pg", "default"];
 
 /// For each group, its label if it is on a rail.
-pub fn of_groups(timeline: &Timeline, places: &Places, degrees: Option<Degrees>) -> Result<Vec<Option<String>>> {
-    let blocks = degrees.map(|degrees| blocks(timeline, places, degrees)).transpose()?;
+pub fn of_groups(timeline: &Timeline, places: &Places, Layout { tp, pp, .. }: Layout) -> Result<Vec<Option<String>>> {
+    let blocks = tp.or(pp).map(|_| blocks(timeline, places, tp.unwrap_or(1), pp.unwrap_or(1))).transpose()?;
     let mut only_sends = vec![None; timeline.groups.len()];
     for op in timeline.tracks.iter().flat_map(|track| &track.ops).filter(|op| op.kind.is_communication()) {
         if let Some(channel) = op.channel {
-            let only_sends = only_sends[timeline.channels[channel as usize].group as usize].get_or_insert(true);
+            let only_sends = only_sends[timeline.group_of(channel)].get_or_insert(true);
             *only_sends &= op.kind.is_point_to_point() || op.kind == OpKind::AllToAll;
         }
     }
@@ -53,7 +47,7 @@ pub fn of_groups(timeline: &Timeline, places: &Places, degrees: Option<Degrees>)
 }
 
 /// How many consecutive ranks a tensor-parallel group and a stage have.
-fn blocks(timeline: &Timeline, places: &Places, Degrees { tp, pp }: Degrees) -> Result<[u32; 2]> {
+fn blocks(timeline: &Timeline, places: &Places, tp: u32, pp: u32) -> Result<[u32; 2]> {
     let last = timeline.tracks.last().map_or(0, |track| track.rank.0);
     let ranks = timeline.world_size.unwrap_or(0).max(last.saturating_add(1));
     // Files of one rail alone are numbered as if each node had one rank, which hides the ranks within a node.
@@ -75,6 +69,6 @@ mod tests {
     fn a_recorded_world_of_no_ranks_makes_no_empty_stage() {
         let timeline = Timeline { world_size: Some(0), ..Timeline::default() };
         let places = Places { tracks: Vec::new(), nodes: Vec::new() };
-        assert_eq!(blocks(&timeline, &places, Degrees { tp: 1, pp: 1 }).unwrap(), [1, 1]);
+        assert_eq!(blocks(&timeline, &places, 1, 1).unwrap(), [1, 1]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 
 use super::places::Places;
-use super::{Circuit, Degrees, Rail, Rails, labels, sum};
+use super::{Circuit, Layout, Rail, Rails, labels, sum};
 use crate::analysis::sweep::{Collective, Visit, each_collective};
 use crate::text::some_of;
 use crate::trace::{Timeline, Track, Warning};
@@ -59,8 +59,8 @@ impl Builder<'_> {
 }
 
 /// `timeline` has been through `prepare`.
-pub fn rails(timeline: &Timeline, ranks_per_node: Option<u32>, degrees: Option<Degrees>) -> Result<Rails> {
-    let places = Places::new(timeline, ranks_per_node)?;
+pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails> {
+    let places = Places::new(timeline, layout.ranks_per_node)?;
     // Traffic that was not matched would pass for idle time.
     if let Some(why) = timeline
         .warnings
@@ -69,23 +69,28 @@ pub fn rails(timeline: &Timeline, ranks_per_node: Option<u32>, degrees: Option<D
     {
         bail!("the windows of {} would be too long, since {why}", timeline.files());
     }
-    let labels = labels::of_groups(timeline, &places, degrees)?;
+    let labels = labels::of_groups(timeline, &places, layout)?;
     let nodes: Vec<Vec<usize>> = timeline.group_tracks().iter().map(|tracks| places.nodes_of(tracks)).collect();
     let mut builder =
         Builder { timeline, places: &places, rails: BTreeMap::new(), open: vec![None; timeline.tracks.len()] };
     let mut first = None;
-    let matched = each_collective(timeline, Span::ALWAYS, |collective| {
+    let matched = each_collective(timeline, period, |collective| {
         first.get_or_insert(collective.latest.span.start + timeline.origin);
         if let Some(label) = &labels[collective.group as usize] {
             builder.add(collective, label, &nodes[collective.group as usize]);
         }
     })?;
 
+    let within = if period == Span::ALWAYS { "" } else { " between --from and --to" };
     let kinds: BTreeSet<&str> = builder.rails.values().flatten().map(|circuit| circuit.label.as_str()).collect();
-    ensure!(!kinds.is_empty(), "no matched traffic in {} crosses nodes, so none is on a rail", timeline.files());
+    ensure!(
+        !kinds.is_empty(),
+        "no matched traffic in {} crosses nodes{within}, so none is on a rail",
+        timeline.files()
+    );
     ensure!(
         kinds.len() > 1,
-        "only one kind of traffic ({}) crosses nodes in {}, so a rail is never reconfigured and there is no window. Use a job with two, such as DP and PP",
+        "only one kind of traffic ({}) crosses nodes in {}{within}, so a rail is never reconfigured and there is no window. Use a job with two, such as DP and PP",
         some_of(&kinds),
         timeline.files()
     );
@@ -107,7 +112,7 @@ pub fn rails(timeline: &Timeline, ranks_per_node: Option<u32>, degrees: Option<D
         Rail::new(number, offsets.into_iter().flatten().collect(), circuits)
     };
     let rails = builder.rails.into_iter().map(rail).collect();
-    let clock_error = timeline.tracks.iter().map(|track| track.clock.error()).max();
+    let clock_error = Some(timeline.clock_error());
     Ok(Rails { method: "measured", nodes: places.nodes, rails, clock_error, simulated: timeline.simulated, warnings })
 }
 

@@ -7,10 +7,24 @@ mod places;
 
 use std::collections::BTreeMap;
 
-pub use self::labels::Degrees;
 use crate::stats::quantile_of;
 use crate::trace::Warning;
 use crate::units::{MIB, Nanos, Span};
+
+/// What the user says of a job, where its trace does not.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// The degrees label groups. Tensor-parallel ranks are neighbours, and stages farthest apart.
+    pub tp: Option<u32>,
+    pub pp: Option<u32>,
+    pub ranks_per_node: Option<u32>,
+}
+
+impl Layout {
+    pub fn says_anything(self) -> bool {
+        self.tp.or(self.pp).or(self.ranks_per_node).is_some()
+    }
+}
 
 /// Traffic that needs one setting of a rail's switch.
 #[derive(Clone, Debug)]

@@ -65,7 +65,7 @@ pub fn nodes_of(timeline: &Timeline, ranks_per_node: Option<u32>) -> Result<Vec<
         let kernels = nodes[place.node].rails.entry(place.rail).or_default();
         track.events.for_each(|event| {
             let op = &track.ops[event.op as usize];
-            let on_rail = op.channel.is_some_and(|channel| crosses[timeline.channels[channel as usize].group as usize]);
+            let on_rail = op.channel.is_some_and(|channel| crosses[timeline.group_of(channel)]);
             let parallelism = match op.kind {
                 OpKind::AllGather | OpKind::ReduceScatter if on_rail => Parallelism::Dp,
                 kind if kind.is_point_to_point() => Parallelism::Pp,

@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::input::Input;
 use super::output;
+use super::period::Period;
 use crate::analysis::{self, Options};
-use crate::cli::usage;
 use crate::report;
-use crate::units::{Nanos, Span};
+use crate::units::Nanos;
 
 /// Match collectives across ranks, and report skew, its cause and its cost
 #[derive(clap::Args)]
@@ -39,40 +39,9 @@ pub struct Args {
     json: bool,
 }
 
-/// The part of a run to look at.
-#[derive(clap::Args)]
-pub struct Period {
-    /// Leave out what comes before this time, counted as the report's `start=` is. Seconds, or with a unit: 250ms
-    #[arg(long, value_name = "T", value_parser = time)]
-    from: Option<Nanos>,
-
-    /// Leave out what comes after this time
-    #[arg(long, value_name = "T", value_parser = time)]
-    to: Option<Nanos>,
-}
-
-impl Period {
-    pub fn window(&self) -> Result<Span> {
-        let window = Span { start: self.from.unwrap_or(Nanos::MIN), end: self.to.unwrap_or(Nanos::MAX) };
-        if window.start >= window.end {
-            return Err(usage("--from must come before --to"));
-        }
-        Ok(window)
-    }
-}
-
 fn microseconds(text: &str) -> Result<Nanos, &'static str> {
     let micros = text.parse::<f64>().ok().filter(|micros| micros.is_finite() && *micros >= 0.0);
     micros.map(|micros| Nanos::from_f64(micros * 1e3)).ok_or("give a number of microseconds, 0 or more")
-}
-
-fn time(text: &str) -> Result<Nanos, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
-    let length = seconds.or_else(|| humantime::parse_duration(text).ok());
-    length
-        .and_then(|length| length.as_nanos().try_into().ok())
-        .map(Nanos)
-        .ok_or("give seconds, or a time such as 250ms")
 }
 
 pub fn run(args: &Args) -> Result<()> {

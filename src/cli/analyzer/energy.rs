@@ -13,7 +13,7 @@ use crate::text::some_of;
 
 /// Estimate the energy of each kind of operation, in a proxy's run with --energy
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
   mpirun -n 8 dp --energy --min-time 10 --out run
   skewbench energy run")]
 pub struct Args {
@@ -39,7 +39,7 @@ pub fn run(args: &Args) -> Result<()> {
     })?;
     output::warn(&energy.warnings);
     if args.json {
-        return output::print_json(&energy);
+        return output::print_json(&report::json::Versioned::new(&energy));
     }
     output::print(|out| writeln!(out, "{}", report::energy::text(&energy)))
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
-use super::analyze::Period;
 use super::input::Input;
 use super::output;
+use super::period::Period;
 use crate::analysis::{self, Options};
 use crate::cli::usage;
 use crate::import;
@@ -34,7 +34,7 @@ pub struct Args {
     format: Format,
 
     /// A file for perfetto, and a folder for the others. An earlier export there is replaced
-    #[arg(short, long, visible_alias = "output", value_name = "OUT")]
+    #[arg(short, long, value_name = "OUT")]
     out: PathBuf,
 
     /// Write this table alone, to the file OUT [default: events, if OUT ends in .csv or .parquet]
@@ -155,7 +155,7 @@ pub fn run(args: &Args) -> Result<()> {
         );
     }
     let timeline = args.input.load()?;
-    let findings = analysis::analyze(&timeline, Options { threshold: Nanos::MAX, top: Some(0), window })?;
+    let findings = analysis::analyze(&timeline, Options::listing_none(window))?;
     let run = Run::new(&timeline, &findings);
 
     let staging = Staging::new(&plan.folder, plan.names.clone())?;

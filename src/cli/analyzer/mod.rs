@@ -7,8 +7,10 @@ mod energy;
 mod export;
 mod info;
 pub mod input;
+mod layout;
 mod models;
 mod output;
+mod period;
 mod plan;
 mod report;
 mod simulate;
@@ -23,6 +25,13 @@ use crate::text::printable;
 /// Finds which rank is holding a training job up, and what that costs.
 #[derive(Parser)]
 #[command(name = "skewbench", version, args_override_self = true)]
+#[command(after_help = "Examples:
+  skewbench analyze run/             who holds a job up: a proxy's run, nsys exports or PyTorch traces
+  skewbench report run/ -o run.html  the same as a page for a browser
+  skewbench simulate dp --ranks 64 --inject rank=5,slow=1.2 --out run
+                                     a run to try them on, with no cluster
+
+Each command's --help has more.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

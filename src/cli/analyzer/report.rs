@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::analyze::Period;
 use super::input::{Input, prepared};
+use super::layout::LayoutFlags;
 use super::output;
-use super::windows::Layout;
+use super::period::Period;
 use crate::analysis::overview::overview;
 use crate::analysis::windows::measured;
 use crate::analysis::{self, Options};
@@ -44,7 +44,7 @@ pub struct Args {
     period: Period,
 
     #[command(flatten)]
-    layout: Layout,
+    layout: LayoutFlags,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -56,10 +56,10 @@ pub fn run(args: &Args) -> Result<()> {
     let timeline = prepared(&inputs, args.input.clock)?;
     let findings = analysis::analyze(&timeline, options)?;
     output::warn(&findings.warnings);
-    let rails = measured::rails(&timeline, args.layout.ranks_per_node, args.layout.degrees());
+    let rails = measured::rails(&timeline, args.layout.given(), options.window);
     // Most runs have none, which is worth a word only to someone who gave a layout.
     if let Err(why) = &rails
-        && (args.layout.ranks_per_node.is_some() || args.layout.degrees().is_some())
+        && args.layout.given().says_anything()
     {
         output::note(format_args!("warning: no rail windows: {}", printable(&format!("{why:#}"))));
     }
@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Result<()> {
         findings: &findings,
         overview: &overview(&timeline, &findings, args.detail)?,
         rails: rails.as_ref().ok(),
-        energy: energy.map(serde_json::to_value).transpose()?,
+        energy: energy.as_ref(),
     })?;
     fs::write(&args.out, &page).with_context(unwritable)?;
     output::note(format_args!("Wrote {} ({})", printable(&args.out.to_string_lossy()), Bytes(page.len() as u64)));

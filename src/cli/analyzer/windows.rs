@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::value_parser;
 
 use super::input::{Input, prepared};
+use super::layout::LayoutFlags;
 use super::output;
+use super::period::Period;
 use crate::analysis::windows::opus::{self, Kernel, Node, Parallelism};
-use crate::analysis::windows::{Degrees, Rails, measured};
+use crate::analysis::windows::{Rails, measured};
+use crate::cli::usage;
 use crate::cli::values::number_within;
 use crate::import::{Inputs, Rows};
 use crate::report;
@@ -33,7 +35,10 @@ pub struct Args {
     reconfig_ms: Option<Nanos>,
 
     #[command(flatten)]
-    layout: Layout,
+    layout: LayoutFlags,
+
+    #[command(flatten)]
+    period: Period,
 
     /// Write each rail's circuits and windows into this folder
     #[arg(long, value_name = "DIR")]
@@ -42,28 +47,6 @@ pub struct Args {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
-}
-
-/// What a trace may not say of its job.
-#[derive(clap::Args)]
-pub struct Layout {
-    /// The job's tensor-parallel degree, to label groups that the trace does not
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    tp: Option<u32>,
-
-    /// The job's pipeline stages, for the same
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    pp: Option<u32>,
-
-    /// Take each N ranks to be a node, whatever hosts they ran on
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    pub ranks_per_node: Option<u32>,
-}
-
-impl Layout {
-    pub fn degrees(&self) -> Option<Degrees> {
-        self.tp.or(self.pp).map(|_| Degrees { tp: self.tp.unwrap_or(1), pp: self.pp.unwrap_or(1) })
-    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -79,8 +62,10 @@ fn milliseconds(text: &str) -> Result<Nanos, String> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let period = args.period.window()?;
     let found = match args.method {
-        Method::Measured => measured::rails(&args.input.load()?, args.layout.ranks_per_node, args.layout.degrees())?,
+        Method::Measured => measured::rails(&args.input.load()?, args.layout.given(), period)?,
+        Method::Opus if period != Span::ALWAYS => return Err(usage("--from and --to go with --method measured")),
         Method::Opus => by_opus(args)?,
     };
     output::warn(&found.warnings);
@@ -104,7 +89,7 @@ fn by_opus(args: &Args) -> Result<Rails> {
         return opus::rails(&nodes, false, Vec::from_iter(inputs.skipped()));
     }
     let timeline = prepared(&inputs, args.input.clock)?;
-    opus::rails(&opus::nodes_of(&timeline, args.layout.ranks_per_node)?, timeline.simulated, timeline.warnings)
+    opus::rails(&opus::nodes_of(&timeline, args.layout.given().ranks_per_node)?, timeline.simulated, timeline.warnings)
 }
 
 fn labelled_node(file: PathBuf) -> Result<Node> {

@@ -10,10 +10,7 @@ use crate::units::{Nanos, Span};
 pub fn shift(timeline: &Timeline) -> Result<Nanos> {
     let mut earliest = Nanos::ZERO;
     for track in &timeline.tracks {
-        let mut chunks = track.events.chunks();
-        if let Some(first) = chunks.find_map(|chunk| chunk.map(|events| events.first().copied()).transpose()) {
-            earliest = earliest.min(timeline.aligned(track, first?.span).start);
-        }
+        earliest = earliest.min(timeline.start_of(track)?.unwrap_or_default());
     }
     Ok(earliest.abs())
 }

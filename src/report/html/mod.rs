@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::analysis::Findings;
+use crate::analysis::energy::Energy;
 use crate::analysis::overview::Overview;
 use crate::analysis::windows::Rails;
 use crate::text::printable;
@@ -41,8 +42,7 @@ pub struct Contents<'a> {
     pub findings: &'a Findings,
     pub overview: &'a Overview,
     pub rails: Option<&'a Rails>,
-    /// With `measured_joules`, and `kinds[]` of `name`, `watts` and `joules`.
-    pub energy: Option<Value>,
+    pub energy: Option<&'a Energy>,
 }
 
 pub fn page(contents: &Contents<'_>) -> Result<String> {

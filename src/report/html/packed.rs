@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use integer_encoding::VarInt;
 use rustc_hash::FxHashMap;
 
-use crate::analysis::overview::{Activity, Overview, TrackView};
+use crate::analysis::overview::{KeptEvent, Overview, TrackView};
 use crate::trace::{Op, Timeline};
 use crate::units::Nanos;
 
@@ -55,7 +55,7 @@ pub fn pack<'a>(timeline: &'a Timeline, overview: &Overview) -> Result<(String, 
         numbers.add_steps(base, view.covered.iter().flat_map(|span| [span.start, span.end]));
         numbers.add_steps(base, view.kept.iter().map(|one| one.span.start));
         numbers.add(view.kept.iter().map(|one| one.span.length().0));
-        let place = |one: &Activity| {
+        let place = |one: &KeptEvent| {
             let op = &track.ops[one.op as usize];
             *places.entry((op.name, op.kind, op.stream, op.bytes)).or_insert_with(|| {
                 ops.push(op);
@@ -63,8 +63,9 @@ pub fn pack<'a>(timeline: &'a Timeline, overview: &Overview) -> Result<(String, 
             })
         };
         numbers.add(view.kept.iter().map(place));
-        let collective = |one: &Activity| Nanos(one.met.and_then(|met| met.kept).map_or(NONE, i64::from));
-        numbers.add_steps(Nanos::ZERO, view.kept.iter().filter(|one| !one.is_compute).map(collective));
+        let collective = |one: &KeptEvent| Nanos(one.collective.map_or(NONE, i64::from));
+        let communicates = |one: &&KeptEvent| track.ops[one.op as usize].kind.is_communication();
+        numbers.add_steps(Nanos::ZERO, view.kept.iter().filter(communicates).map(collective));
     }
 
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());

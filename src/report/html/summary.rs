@@ -1,6 +1,6 @@
 //! The words and tables of a page, as JSON. page/summary.d.ts has their types.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -79,7 +79,7 @@ fn ranks(&Contents { timeline, findings, overview, .. }: &Contents<'_>) -> Value
 }
 
 fn groups(&Contents { timeline, findings, .. }: &Contents<'_>) -> Value {
-    let slow: HashMap<usize, f64> = findings.links.slow_groups.iter().map(|slow| (slow.group, slow.factor)).collect();
+    let slow = findings.links.factors(timeline.groups.len());
     let tracks = timeline.group_tracks();
     let group = |index: usize| {
         let (group, tally) = (&timeline.groups[index], &findings.skews.groups[index]);
@@ -92,7 +92,7 @@ fn groups(&Contents { timeline, findings, .. }: &Contents<'_>) -> Value {
             "skew": tally.skew,
             "wait": tally.wait,
             "transfer": tally.transfer,
-            "slow_factor": slow.get(&index),
+            "slow_factor": slow[index],
         })
     };
     (0..timeline.groups.len()).map(group).collect()

@@ -9,8 +9,8 @@ use anyhow::Result;
 pub use self::batch::Batch;
 use self::batch::Columns;
 pub use self::batch::{Sink, Values};
-use crate::analysis::listing::{Listed, Meeting, each_event, each_meeting};
-use crate::analysis::{Findings, Kind, Straggler};
+use crate::analysis::listing::{ListedCollective, ListedEvent, each_listed_collective, each_listed_event};
+use crate::analysis::{Findings, Lateness, Straggler};
 use crate::trace::{Group, Op, Timeline, Warning};
 use crate::units::Rank;
 
@@ -60,7 +60,7 @@ impl<'a> Run<'a> {
 
     /// The number and the group that `op` is known to belong to.
     pub fn group_of(&self, op: &Op) -> Option<(usize, &'a Group)> {
-        let group = self.timeline.channels[op.channel? as usize].group as usize;
+        let group = self.timeline.group_of(op.channel?);
         Some((self.group_numbers[group]?, &self.timeline.groups[group]))
     }
 
@@ -77,7 +77,7 @@ impl<'a> Run<'a> {
 
     fn events(&self, sink: Sink<'_>) -> Result<()> {
         let timeline = self.timeline;
-        Columns::<Listed<'_>>::new()
+        Columns::<ListedEvent<'_>>::new()
             .int("rank", |event| Some(self.rank(event.track).0))
             .int("stream", |event| Some(event.op.stream))
             .int("iteration", |event| event.iteration)
@@ -89,43 +89,42 @@ impl<'a> Run<'a> {
             .int("bytes", |event| event.op.bytes)
             .int("group", |event| Some(self.group_of(event.op)?.0))
             .bool("inferred", |event| Some(self.group_of(event.op)?.1.inferred))
-            .bool("matched", Listed::is_matched)
-            .int("collective", |event| Some(event.part?.meeting))
+            .bool("matched", ListedEvent::is_matched)
+            .int("collective", |event| Some(event.part?.collective))
             .time("wait_ns", |event| Some(event.part?.wait))
             .time("transfer_ns", |event| Some(event.part?.transfer))
             .bool("simulated", |_| timeline.simulated)
-            .stream(sink, |push| each_event(timeline, self.findings.options.window, push))
+            .stream(sink, |push| each_listed_event(timeline, self.findings.options.window, push))
     }
 
     fn collectives(&self, sink: Sink<'_>) -> Result<()> {
         let timeline = self.timeline;
-        let group = |meeting: &Meeting| &timeline.groups[meeting.group as usize];
-        Columns::<Meeting>::new()
-            .int("collective", |meeting| Some(meeting.id))
-            .text("name", |meeting| Some(timeline.names.get(meeting.name)))
-            .text("op", |meeting| Some(meeting.kind.name()))
-            .int("index", |meeting| Some(meeting.index))
-            .int("group", |meeting| self.group_numbers[meeting.group as usize])
-            .text("label", |meeting| group(meeting).label.as_deref())
-            .bool("inferred", |meeting| group(meeting).inferred)
-            .int("members", |meeting| Some(meeting.members))
-            .int("missing_members", |meeting| group(meeting).ranks.len().checked_sub(meeting.members as usize))
-            .int("bytes", |meeting| meeting.bytes)
-            .time("start_ns", |meeting| meeting.span.start)
-            .time("last_start_ns", |meeting| meeting.last_start)
-            .time("end_ns", |meeting| meeting.span.end)
-            .time("skew_ns", Meeting::skew)
-            .time("clock_error_ns", |meeting| meeting.clock_error)
-            .int("last_rank", |meeting| Some(self.rank(meeting.last_track?).0))
-            .time("wait_ns", |meeting| meeting.wait)
-            .time("transfer_ns", |meeting| meeting.transfer)
+        let group = |row: &ListedCollective| &timeline.groups[row.group as usize];
+        Columns::<ListedCollective>::new()
+            .int("collective", |row| Some(row.id))
+            .text("name", |row| Some(timeline.names.get(row.name)))
+            .text("op", |row| Some(row.kind.name()))
+            .int("index", |row| Some(row.index))
+            .int("group", |row| self.group_numbers[row.group as usize])
+            .text("label", |row| group(row).label.as_deref())
+            .bool("inferred", |row| group(row).inferred)
+            .int("members", |row| Some(row.members))
+            .int("missing_members", |row| group(row).ranks.len().checked_sub(row.members as usize))
+            .int("bytes", |row| row.bytes)
+            .time("start_ns", |row| row.span.start)
+            .time("last_start_ns", |row| row.last_start)
+            .time("end_ns", |row| row.span.end)
+            .time("skew_ns", ListedCollective::skew)
+            .time("clock_error_ns", |row| row.clock_error)
+            .int("last_rank", |row| Some(self.rank(row.last_track?).0))
+            .time("wait_ns", |row| row.wait)
+            .time("transfer_ns", |row| row.transfer)
             .bool("simulated", |_| timeline.simulated)
-            .stream(sink, |push| each_meeting(timeline, self.findings.options.window, push))
+            .stream(sink, |push| each_listed_collective(timeline, self.findings.options.window, push))
     }
 
     fn ranks(&self, sink: Sink<'_>) -> Result<()> {
         let (tracks, tallies) = (&self.timeline.tracks, &self.findings.skews.tracks);
-        let first_collective = self.findings.skews.first.unwrap_or_default() + self.timeline.origin;
         Columns::<usize>::new()
             .int("rank", |&track| Some(tracks[track].rank.0))
             .text("host", |&track| tracks[track].host.as_deref())
@@ -133,7 +132,7 @@ impl<'a> Run<'a> {
             .text("process", |&track| tracks[track].process.as_ref()?.name.as_deref())
             .int("device", |&track| tracks[track].device)
             .text("file", |&track| Some(tracks[track].file.to_string_lossy()))
-            .time("clock_ahead_ns", |&track| tracks[track].clock.ahead_at_aligned(first_collective))
+            .time("clock_ahead_ns", |&track| self.findings.skews.clock_ahead(self.timeline, track))
             .time("clock_error_ns", |&track| tracks[track].clock.error())
             .int("collectives", |&track| Some(tallies[track].collectives))
             .int("times_last", |&track| Some(tallies[track].times_last))
@@ -158,8 +157,8 @@ impl<'a> Run<'a> {
     fn stragglers(&self, sink: Sink<'_>) -> Result<()> {
         let tracks = &self.timeline.tracks;
         let kind = |straggler: &&Straggler| match straggler.kind {
-            Kind::Steady => Some("steady"),
-            Kind::Intermittent => Some("intermittent"),
+            Lateness::Steady => Some("steady"),
+            Lateness::Intermittent => Some("intermittent"),
         };
         Columns::<&Straggler>::new()
             .int("rank", |straggler| Some(tracks[straggler.track].rank.0))

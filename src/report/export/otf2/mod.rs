@@ -156,7 +156,7 @@ impl Writer<'_> {
 
     /// What follows the entry of a matched event, and what precedes its exit.
     fn communication(&mut self, track: usize, op: &Op, event: Event, channel: u32) -> [Option<Record>; 2] {
-        let members = &self.group_tracks[self.timeline.channels[channel as usize].group as usize];
+        let members = &self.group_tracks[self.timeline.group_of(channel)];
         let (comm, tag, bytes) = (self.channels.id(channel), event.sequence, op.bytes.unwrap_or(0));
         let peer = (members.len() == 2).then(|| u32::from(members[0] == track));
         match (op.kind, codes(op.kind).1) {
@@ -204,7 +204,7 @@ impl Writer<'_> {
             Definition::Group { id: 0, kind: GROUP_COMM_LOCATIONS, paradigm: PARADIGM_MPI, members: &firsts },
         )?;
         for (id, &channel) in (0..).zip(&self.channels.items) {
-            let index = timeline.channels[channel as usize].group as usize;
+            let index = timeline.group_of(channel);
             let group = &timeline.groups[index];
             let label = group.label.as_ref().map_or(String::new(), |label| format!("{label}: "));
             let doubt = if group.inferred { " (inferred)" } else { "" };

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use crate::analysis::listing::each_event;
+use crate::analysis::listing::each_listed_event;
 use crate::trace::{Event, Op, Timeline};
 use crate::units::Span;
 
@@ -20,7 +20,7 @@ pub struct Outcomes {
 impl Outcomes {
     pub fn new(timeline: &Timeline, window: Span) -> Result<Self> {
         let mut outcomes = Self::default();
-        each_event(timeline, Span::ALWAYS, |event| {
+        each_listed_event(timeline, Span::ALWAYS, |event| {
             let Event { op, sequence, .. } = event.recorded;
             match (event.op.channel, event.part) {
                 (Some(_), None) => {

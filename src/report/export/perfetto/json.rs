@@ -96,13 +96,13 @@ impl<W: Write> Encoding for Json<W> {
         self.out.write_all(b"}}")?;
 
         let Some(part) = slice.part else { return Ok(()) };
-        let members = self.arrivals.entry(part.meeting).or_default();
+        let members = self.arrivals.entry(part.collective).or_default();
         members.push((span.start, slice.thread));
         if members.len() < part.members as usize {
             return Ok(());
         }
-        let members = self.arrivals.remove(&part.meeting).unwrap_or_default();
-        self.link(part.meeting + 1, members)
+        let members = self.arrivals.remove(&part.collective).unwrap_or_default();
+        self.link(part.collective + 1, members)
     }
 
     fn finish(&mut self, start: Nanos, warnings: &[Warning]) -> Result<()> {

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::layout::{Rows, rank_name};
 use super::{is_named, write_file};
-use crate::analysis::listing::{Listed, Part, each_event};
+use crate::analysis::listing::{ListedEvent, Part, each_listed_event};
 use crate::report::tables::Run;
 use crate::trace::Warning;
 use crate::units::{Nanos, Rank, Span};
@@ -59,7 +59,7 @@ fn encode(run: &Run<'_>, shift: Nanos, out: &mut impl Encoding) -> Result<()> {
     let mut rows = vec![(Rows::default(), Vec::new()); timeline.tracks.len()];
     let mut last_id = timeline.tracks.last().map_or(0, |track| u64::from(track.rank.0)) + 1;
     let (mut arguments, mut start) = (Vec::new(), None::<Nanos>);
-    each_event(timeline, run.findings.options.window, |event| {
+    each_listed_event(timeline, run.findings.options.window, |event| {
         let (rows, threads) = &mut rows[event.track as usize];
         let (row, new_name) = rows.place(event.op.stream, event.span);
         if let Some(name) = new_name {
@@ -87,7 +87,7 @@ fn encode(run: &Run<'_>, shift: Nanos, out: &mut impl Encoding) -> Result<()> {
 }
 
 /// The names are those of the tables' columns.
-fn describe<'a>(run: &Run<'a>, event: &Listed<'_>, arguments: &mut Vec<(&'static str, Argument<'a>)>) {
+fn describe<'a>(run: &Run<'a>, event: &ListedEvent<'_>, arguments: &mut Vec<(&'static str, Argument<'a>)>) {
     arguments.clear();
     let count = |name, count: Option<u64>| Some((name, Argument::Number(count?.try_into().ok()?)));
     arguments.extend(count("iteration", event.iteration));
@@ -102,7 +102,7 @@ fn describe<'a>(run: &Run<'a>, event: &Listed<'_>, arguments: &mut Vec<(&'static
         arguments.push(("inferred", Argument::Flag(group.inferred)));
     }
     if let Some(part) = event.part {
-        arguments.extend(count("collective", Some(part.meeting)));
+        arguments.extend(count("collective", Some(part.collective)));
         let times = [("skew_ns", part.skew), ("wait_ns", part.wait), ("transfer_ns", part.transfer)];
         arguments.extend(times.map(|(name, time)| (name, Argument::Number(time.0))));
     }

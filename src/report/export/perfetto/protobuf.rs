@@ -207,7 +207,7 @@ impl<W: Write> Encoding for Protobuf<W> {
         self.event(slice.span.start, event::SLICE_BEGIN, slice.thread.id, |event, names| {
             names.describe(event, slice.name, slice.category, slice.arguments);
             if let Some(part) = slice.part {
-                event.fixed64(event::FLOW_IDS, part.meeting + 1);
+                event.fixed64(event::FLOW_IDS, part.collective + 1);
             }
         })?;
         self.event(slice.span.end, event::SLICE_END, slice.thread.id, |_, _| ())

@@ -3,6 +3,8 @@
 //! The last member to arrive waits for nobody, so a collective's shortest member is its transfer
 //! time. That takes no clock but the member's own, and no straggler lengthens it.
 
+mod hosts;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::sweep::Collective;
@@ -49,6 +51,15 @@ pub struct Links {
     pub slow_groups: Vec<SlowGroup>,
     /// Sets of hosts that each explain some of the slow groups. The groups do not tell the hosts of one set apart.
     pub slow_hosts: Vec<Vec<String>>,
+}
+
+impl Links {
+    /// For each of `count` groups, its factor if it is slow.
+    pub fn factors(&self, count: usize) -> Vec<Option<f64>> {
+        let mut factors = vec![None; count];
+        self.slow_groups.iter().for_each(|slow| factors[slow.group] = Some(slow.factor));
+        factors
+    }
 }
 
 /// One group's transfers of one kind and size.
@@ -170,7 +181,7 @@ impl Transfers {
         let has_slow = |comparison: &Comparison| comparison.iter().any(|(_, factor)| factor.is_some());
         let mut comparisons: Vec<Comparison> = sure.iter().map(|entries| compare(entries)).filter(has_slow).collect();
         // Another stage may simply send more, so that counts only where it bears out a sure finding.
-        let suspects = suspects(&comparisons, &hosts);
+        let suspects = hosts::suspects(&comparisons, &hosts);
         let is_borne_out = |comparison: &Comparison| {
             let explains =
                 |host| comparison.iter().all(|(group, factor)| factor.is_some() == hosts[*group].contains(host));
@@ -186,7 +197,7 @@ impl Transfers {
             factors.into_iter().map(|(group, factor)| SlowGroup { group, factor }).collect();
         slow_groups.sort_by(|a, b| b.factor.total_cmp(&a.factor));
         let name = |host: usize| timeline.tracks[host].host.clone();
-        let named = fewest_hosts(self::suspects(&comparisons, &hosts))
+        let named = hosts::fewest(hosts::suspects(&comparisons, &hosts))
             .into_iter()
             .map(|set| set.into_iter().filter_map(name).collect());
         Links { slow_groups, slow_hosts: named.filter(|set: &Vec<String>| !set.is_empty()).collect() }
@@ -221,31 +232,4 @@ fn compare(entries: &[Entry]) -> Comparison {
         }
     }
     judged.into_iter().collect()
-}
-
-/// The hosts that are in slow groups and in none of their healthy likes, each with those slow groups.
-fn suspects(comparisons: &[Comparison], hosts: &[BTreeSet<usize>]) -> BTreeMap<usize, BTreeSet<usize>> {
-    let mut suspects: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
-    let slow: BTreeSet<usize> =
-        comparisons.iter().flatten().filter(|(_, factor)| factor.is_some()).map(|(group, _)| *group).collect();
-    for (group, &host) in slow.iter().flat_map(|&group| hosts[group].iter().map(move |host| (group, host))) {
-        suspects.entry(host).or_default().insert(group);
-    }
-    let healthy = comparisons.iter().flatten().map(|(group, _)| *group).filter(|group| !slow.contains(group));
-    for host in healthy.flat_map(|group| &hosts[group]) {
-        suspects.remove(host);
-    }
-    suspects
-}
-
-/// Takes the hosts that explain most slow groups, until no more can be explained.
-fn fewest_hosts(mut suspects: BTreeMap<usize, BTreeSet<usize>>) -> Vec<Vec<usize>> {
-    let mut sets = Vec::new();
-    while let Some(most) =
-        suspects.values().rev().max_by_key(|groups| groups.len()).filter(|groups| !groups.is_empty()).cloned()
-    {
-        sets.push(suspects.iter().filter(|(_, groups)| **groups == most).map(|(&host, _)| host).collect());
-        suspects.values_mut().for_each(|groups| groups.retain(|group| !most.contains(group)));
-    }
-    sets
 }

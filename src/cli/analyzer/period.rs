@@ -1,0 +1,37 @@
+//! `--from` and `--to`.
+
+use anyhow::Result;
+
+use crate::cli::usage;
+use crate::units::{Nanos, Span};
+
+/// The part of a run to look at.
+#[derive(clap::Args)]
+pub struct Period {
+    /// Leave out what comes before this time, counted as the report's `start=` is. Seconds, or with a unit: 250ms
+    #[arg(long, value_name = "T", value_parser = time)]
+    from: Option<Nanos>,
+
+    /// Leave out what comes after this time
+    #[arg(long, value_name = "T", value_parser = time)]
+    to: Option<Nanos>,
+}
+
+impl Period {
+    pub fn window(&self) -> Result<Span> {
+        let window = Span { start: self.from.unwrap_or(Nanos::MIN), end: self.to.unwrap_or(Nanos::MAX) };
+        if window.start >= window.end {
+            return Err(usage("--from must come before --to"));
+        }
+        Ok(window)
+    }
+}
+
+fn time(text: &str) -> Result<Nanos, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+    let length = seconds.or_else(|| humantime::parse_duration(text).ok());
+    length
+        .and_then(|length| length.as_nanos().try_into().ok())
+        .map(Nanos)
+        .ok_or("give seconds, or a time such as 250ms")
+}
