@@ -17,8 +17,8 @@ OPTION_TABLE := nvml:WITH_NVML
 OPTION_TABLE += energy:WITH_ENERGY_PROFILER
 OPTION_TABLE += otf2:WITH_OTF2
 OPTION_TABLE += parquet:WITH_PARQUET
-# These are on unless their switch is 0.
-DEFAULT_OPTIONS := parquet:WITH_PARQUET
+# These are on unless their switch is 0, as they are among the default features.
+DEFAULT_OPTIONS := energy:WITH_ENERGY_PROFILER parquet:WITH_PARQUET
 
 # Paths that a system makefile may set. scripts/find-libraries.sh detects the homes that it leaves unset.
 PATH_TABLE := CUDA_HOME NCCL_HOME ROCM_HOME RCCL_HOME ONECCL_HOME LIBCLANG_PATH BINDGEN_EXTRA_CLANG_ARGS

@@ -23,7 +23,7 @@ fn a_system_file_builds_wherever_it_lies_and_however_it_was_saved() {
         assert_has(&checkout.make(&["-f", file], true), "system/bin/mpicc (from CXX)");
         assert_eq!(
             checkout.read("cargo.log"),
-            "build --release --locked --no-default-features --features nccl,dp,dp_pp,dp_pp_moe,dp_pp_tp,fsdp,nvml,parquet\n"
+            "build --release --locked --no-default-features --features nccl,dp,dp_pp,dp_pp_moe,dp_pp_tp,fsdp,nvml,energy,parquet\n"
         );
         assert_eq!(binaries(&checkout.path("bin/nccl_nvml")), [&PROXIES[..], &["skewbench"]].concat());
     }
@@ -47,9 +47,12 @@ fn configs_build_apart_and_clean_spares_results() {
 }
 
 #[test]
-fn parquet_can_be_turned_off_and_otf2_on() {
+fn parquet_and_energy_can_be_turned_off_and_otf2_on() {
     let checkout = Checkout::new();
-    checkout.make(&["MODES_mpi_cpu=dp", "WITH_PARQUET_mpi_cpu=0", "WITH_OTF2_mpi_cpu=1"], true);
+    checkout.make(
+        &["MODES_mpi_cpu=dp", "WITH_PARQUET_mpi_cpu=0", "WITH_ENERGY_PROFILER_mpi_cpu=0", "WITH_OTF2_mpi_cpu=1"],
+        true,
+    );
     assert!(checkout.read("cargo.log").ends_with("--features mpi_cpu,dp,otf2\n"));
 }
 
@@ -59,7 +62,7 @@ fn narrowing_the_modes_removes_the_other_binaries() {
     checkout.make(&[], true);
     for modes in ["MODES_mpi_cpu=dp_pp", "MODES_mpi_cpu=hybrid_2d"] {
         checkout.make(&[modes], true);
-        assert!(checkout.read("cargo.log").ends_with("--features mpi_cpu,dp_pp,parquet\n"));
+        assert!(checkout.read("cargo.log").ends_with("--features mpi_cpu,dp_pp,energy,parquet\n"));
         assert_eq!(names(&checkout.path("bin/mpi_cpu")), ["cpp", "hybrid_2d", "hybrid_2d_loop", "skewbench"]);
         assert_eq!(names(&checkout.path("bin/mpi_cpu/cpp")), ["hybrid_parallel"]);
         assert_eq!(names(&checkout.path("bin/mpi_cpu/cpp/hybrid_parallel")), ["hybrid_2d", "hybrid_2d_loop"]);

@@ -131,14 +131,12 @@ fn only_crays_mpi_gets_its_gpu_transport_library() {
 }
 
 #[test]
-fn a_system_file_can_name_a_libclang_and_switch_energy_on() {
+fn a_system_file_can_name_a_libclang() {
     let checkout = Checkout::new();
-    let declarations =
-        "LIBCLANG_PATH := /llvm/lib \nBINDGEN_EXTRA_CLANG_ARGS := -I/gcc\nWITH_ENERGY_PROFILER_nccl := 1";
+    let declarations = "LIBCLANG_PATH := /llvm/lib \nBINDGEN_EXTRA_CLANG_ARGS := -I/gcc";
     build(&checkout, "nccl", declarations, &[]);
     assert_eq!(checkout.cargo_saw("LIBCLANG_PATH").unwrap(), "/llvm/lib");
     assert_eq!(checkout.cargo_saw("BINDGEN_EXTRA_CLANG_ARGS").unwrap(), "-I/gcc");
-    assert!(checkout.read("cargo.log").contains(",energy,"));
 }
 
 #[test]
