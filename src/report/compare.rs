@@ -13,7 +13,9 @@ pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &Comparison) ->
         (Some(change), _) if time.exceeds_noise => {
             writeln!(out, "B is {:.1}% {} than A.", change.abs(), if time.is_worse { "slower" } else { "faster" })?
         }
-        (_, Some(noise)) => writeln!(out, "B is as fast as A, within their noise of {noise:.1}%.")?,
+        (Some(change), Some(noise)) => {
+            writeln!(out, "No difference shows: B's iterations take {change:+.1}%, within a noise of {noise:.1}%.")?
+        }
         _ => writeln!(out, "There are too few iterations to say which is faster.")?,
     }
     for (index, name) in ["A", "B"].into_iter().enumerate() {

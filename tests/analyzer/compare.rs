@@ -44,6 +44,24 @@ fn only_what_exceeds_both_the_noise_and_the_limit_fails() {
 }
 
 #[test]
+fn a_gate_says_when_noise_could_hide_what_it_is_to_catch() {
+    let (a, b) = (simulated("--noise 0.3 -r 3"), simulated("--noise 0.3 -r 3 --seed 1"));
+    let warned = |limit| compare(&a, &b, &format!("--fail-above {limit}")).stderr.contains("and pass");
+    assert_eq!([0.1, 500.0].map(warned), [true, false]);
+}
+
+#[test]
+fn traces_without_their_summary_leave_out_the_pauses_between_iterations() {
+    let (whole, bare) = (Path::new("tests/fixtures/v1"), TempDir::new().unwrap());
+    for name in (0..4).map(|rank| format!("rank-{rank}.trace")) {
+        std::fs::copy(whole.join(&name), bare.path().join(name)).unwrap();
+    }
+    let found = compared(whole, &bare);
+    assert_near(&found["metrics"][0]["b"], found["metrics"][0]["a"].as_f64().unwrap(), 1e-3);
+    assert_eq!(found["iterations"], serde_json::json!([6, 6]));
+}
+
+#[test]
 fn bandwidth_is_the_summarys_and_a_slow_link_lowers_it() {
     let base = simulated("");
     let found = compared(&base, simulated("--inject host=1,bandwidth=0.5"));

@@ -188,7 +188,7 @@ onPage("one rank of a job says what is missing", "alone.html", async (page) => {
   assert.equal(await page.locator("#lateness, #skew, #rails, #energy").count(), 0);
 });
 
-const energy = { measured_joules: 2000, kinds: [{ name: "compute", watts: 412.5, joules: 1500 }] };
+const energy = { measured_joules: 2000, kinds: [{ name: "compute", watts: 412.5, joules: 1500 }], warnings: [] };
 const plain = readFileSync(join(folder, "csv.html"), "utf8");
 writeFileSync(join(folder, "energy.html"), plain.replace('"energy":null', `"energy":${JSON.stringify(energy)}`));
 onPage("energy is drawn where the data has it", "energy.html", async (page) => {

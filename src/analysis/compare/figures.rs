@@ -56,8 +56,12 @@ impl Figures {
         if let Some(timeline) = &run.timeline {
             figures.add_timeline(timeline, beat)?;
         }
-        if let Some(summary) = &run.summary {
-            figures.add_summary(summary);
+        match (&run.summary, &run.timeline) {
+            (Some(summary), _) => figures.add_summary(summary),
+            (None, Some(timeline)) if timeline.work != Work::Profiled => {
+                figures.set(Metric::IterationNs, iterations::slowest_times(timeline)?.into_iter());
+            }
+            (None, _) => {}
         }
         Ok(figures)
     }
@@ -92,11 +96,11 @@ impl Figures {
             self.warnings.push(Warning::TooLittleEvidence(why.to_owned()));
         }
         let whole = || borders.windows(2);
-        self.set(Metric::IterationNs, whole().map(|pair| pair[1].at - pair[0].at));
         // A proxy's first and last iterations have no border outside them, and are whole all the same.
         let is_profile = timeline.work == Work::Profiled;
         let counted = if is_profile { 1..borders.len() } else { 0..borders.len() + 1 };
         if is_profile {
+            self.set(Metric::IterationNs, whole().map(|pair| pair[1].at - pair[0].at));
             self.set(Metric::ExposedNs, whole().map(|pair| pair[1].blocked - pair[0].blocked));
         }
 

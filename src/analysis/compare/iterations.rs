@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use crate::analysis::sweep::{Visit, each_visit};
 use crate::stats::median;
-use crate::trace::{Timeline, Work};
-use crate::units::{Nanos, OpKind, Rank};
+use crate::trace::{Event, Timeline, Track, Work};
+use crate::units::{Nanos, OpKind, Rank, Span};
 
 const FEWEST: usize = 3;
 const LONGEST_STRIDE: usize = 512;
@@ -69,6 +70,25 @@ pub fn borders(timeline: &Timeline, beat: &mut Option<Beat>) -> Result<(Vec<Bord
         Some(all.get(&(name, ranks))?.iter().copied().step_by(*stride).collect())
     };
     Ok((beat.as_ref().and_then(cut).unwrap_or_default(), is_off_beat))
+}
+
+/// The slowest rank's time in each of a proxy's iterations, as its summary would give them.
+pub fn slowest_times(timeline: &Timeline) -> Result<Vec<Nanos>> {
+    let times = |track: &Track| {
+        let (mut times, mut current) = (Vec::new(), None::<Span>);
+        track.events.for_each(|Event { span, op, .. }| {
+            if track.ops[op as usize].kind == OpKind::Boundary {
+                times.extend(current.map(|current| span.start - current.start));
+                current = Some(Span { start: span.end, end: span.end });
+            } else {
+                current = Some(current.map_or(span, |current| current.union(span)));
+            }
+        })?;
+        times.extend(current.map(Span::length));
+        Ok(times)
+    };
+    let slower = |a: Vec<Nanos>, b: Vec<Nanos>| Ok(a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect());
+    timeline.tracks.par_iter().map(times).try_reduce_with(slower).unwrap_or(Ok(Vec::new()))
 }
 
 /// The fewest events that always take about the same time.

@@ -69,6 +69,21 @@ impl Comparison {
     pub fn slower_by(&self) -> Option<f64> {
         self.metrics.first().filter(|time| time.exceeds_noise && time.is_worse)?.change_percent
     }
+
+    /// Warns if noise would let B pass though it were slower by more than `limit` percent.
+    pub fn hold_to(&mut self, limit: f64) {
+        let time = &self.metrics[0];
+        if let Some((change, noise)) = time.change_percent.zip(time.noise_percent)
+            && !time.exceeds_noise
+            && change + noise > limit
+            && noise > limit
+        {
+            self.warnings.push(Warning::TooLittleEvidence(format!(
+                "the noise of {noise:.1}% is more than the limit of {limit}%, so B could be slower than that and pass. \
+                 Measure more iterations, on quiet hosts"
+            )));
+        }
+    }
 }
 
 pub fn compare(runs: &[Run; 2]) -> Result<Comparison> {

@@ -43,7 +43,10 @@ fn load(path: &Path) -> Result<Run> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let comparison = compare::compare(&[load(&args.a)?, load(&args.b)?])?;
+    let mut comparison = compare::compare(&[load(&args.a)?, load(&args.b)?])?;
+    if let Some(limit) = args.fail_above {
+        comparison.hold_to(limit);
+    }
     output::warn(&comparison.warnings);
     if args.json {
         output::print_json(&report::json::Versioned::new(&comparison))?;

@@ -103,6 +103,6 @@ export interface Rails {
 
 export interface Energy {
   measured_joules: number;
-  kinds: { name: string; watts: number | null; joules: number | null }[];
-  warnings?: Warning[];
+  kinds: { name: string; watts: number; joules: number }[];
+  warnings: Warning[];
 }

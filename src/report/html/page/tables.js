@@ -73,7 +73,7 @@ export function railWindows({ nodes, clock_error, kinds, rails, warnings }) {
   return section(
     "rails",
     "Rail windows",
-    "How long a rail is idle between one parallelism's traffic and the next, over the whole run: " +
+    "How long a rail is idle between one parallelism's traffic and the next: " +
       `${counted(rails.length, "rail")} on ${counted(nodes, "node")}` +
       `${clock_error ? `, with clocks within ${duration(clock_error)}` : ""}. A negative window counts as 0.`,
     ...warnings.map(({ message }) => el("p", "doubt", `${capitalised(message)}.`)),
@@ -83,20 +83,14 @@ export function railWindows({ nodes, clock_error, kinds, rails, warnings }) {
 }
 
 /** @param {Energy} energy */
-export function energyByKind({ measured_joules, kinds, warnings = [] }) {
-  /** @param {number | null} figure @param {string} unit */
-  const shown = (figure, unit) => (figure === null ? "not known" : `${whole(Number(figure.toPrecision(4)))} ${unit}`);
+export function energyByKind({ measured_joules, kinds, warnings }) {
+  /** @param {number} figure @param {string} unit */
+  const shown = (figure, unit) => `${whole(Number(figure.toPrecision(4)))} ${unit}`;
   const rows = kinds.map(({ name, watts, joules }) => {
-    const share = joules === null || measured_joules <= 0 ? null : joules / measured_joules;
+    const share = joules / measured_joules;
     const bar = el("b");
-    bar.style.width = `${100 * Math.max(0, Math.min(1, share ?? 0))}%`;
-    return [
-      clipped(name),
-      el("div", "share", bar),
-      share === null ? "" : percent(share),
-      shown(watts, "W"),
-      shown(joules, "J"),
-    ];
+    bar.style.width = `${100 * share}%`;
+    return [clipped(name), el("div", "share", bar), percent(share), shown(watts, "W"), shown(joules, "J")];
   });
   return section(
     "energy",
