@@ -36,6 +36,17 @@ pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> Strin
     format!("{count} {noun}{ending}")
 }
 
+/// With a decimal below 10%.
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share < 0.0995), 100.0 * share)
+}
+
+/// With a capital and a full stop.
+pub fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
 /// Four significant digits, or all before the point.
 pub fn figure(value: f64) -> String {
     let decimals = if value > 0.0 { (3.0 - value.log10().floor()).clamp(0.0, 12.0) } else { 0.0 };

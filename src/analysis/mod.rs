@@ -16,7 +16,7 @@ mod skew;
 mod sweep;
 pub mod windows;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use self::blame::Evidence;
@@ -79,6 +79,10 @@ pub struct Findings {
     /// The track and factor of the slowest rank that was cleared.
     pub slowest_cleared: Option<(usize, f64)>,
     pub links: Links,
+    /// Whether a slow link of any host would have shown.
+    pub links_checked: bool,
+    /// Of the slow transfers that were found. `None` where none was and some could not be judged.
+    pub transfer_cost: Option<Cost>,
     /// Its kinds have the most skew first, and those that are only pairs last.
     pub skews: Skews,
     pub occurrences: Vec<Occurrence>,
@@ -99,11 +103,10 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         evidence.add(timeline, collective);
         transfers.add(timeline, collective);
     })?;
-    ensure!(
-        matched.events > 0 || options.window == Span::ALWAYS,
-        "no communication lies between --from and --to. They count as the report's `start=` times do; widen them"
-    );
-    skews.kinds.sort_by_key(|kind| (!kind.has_collectives, std::cmp::Reverse(kind.all.skew)));
+    if matched.events == 0 && options.window != Span::ALWAYS {
+        return Err(empty_period(timeline)?);
+    }
+    skews.kinds.sort_by_key(|kind| (!kind.all.has_collectives, std::cmp::Reverse(kind.all.skew)));
 
     let blame = evidence.judge(timeline, options.window)?;
     // Ranks that take turns on a core transfer as fast as the scheduler lets them, and groups that
@@ -113,7 +116,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
     let is_unsure = is_crowded || (is_partial && timeline.groups.iter().any(|group| group.inferred));
     let links = if is_unsure { Links::default() } else { transfers.judge(timeline, &blame.peers) };
     // Waiting in collectives that were not matched would stay in the replay, and understate the cost.
-    let costs = if is_partial { None } else { replay::costs(timeline, options.window, &blame.suspects)? };
+    let costs = if is_partial { None } else { replay::costs(timeline, options.window, &blame.suspects, &links)? };
     let straggler = |(index, suspect): (usize, &blame::Suspect)| Straggler {
         track: suspect.track,
         kind: suspect.kind,
@@ -128,6 +131,11 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
     let mut warnings = timeline.warnings.clone();
     warnings.extend(matched.warning());
     warnings.extend(blame.warnings);
+    warnings.extend(links.waiting_groups.first().map(|slow| {
+        let group = &timeline.groups[slow.group];
+        let missing = group.ranks.iter().copied().filter(|&rank| timeline.track_of(rank).is_none()).collect();
+        Warning::WaitsForMissing { group: group.ranks.clone(), missing, factor: slow.factor }
+    }));
     let hang = timeline.world_size.and_then(|size| hang::diagnose(size, &timeline.witnesses));
     let verdict = if hang.is_some() {
         Verdict::Hang
@@ -140,8 +148,12 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
     } else {
         Verdict::Healthy
     };
+    let links_checked = !is_unsure && !timeline.lacks_ranks() && links.unchecked_hosts.is_empty();
+    let is_judged = links_checked || !links.slow_groups.is_empty();
     Ok(Findings {
         options,
+        links_checked,
+        transfer_cost: costs.as_ref().filter(|_| is_judged).map(|costs| costs.transfers),
         verdict,
         hang,
         stragglers,
@@ -153,4 +165,18 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         unmatched_events: matched.unmatched,
         warnings,
     })
+}
+
+fn empty_period(timeline: &Timeline) -> Result<anyhow::Error> {
+    let mut whole = None::<Span>;
+    sweep::each_collective(timeline, Span::ALWAYS, |collective| {
+        whole = Some(whole.map_or(collective.latest.span, |whole| whole.union(collective.latest.span)));
+    })?;
+    let seconds = |time: Nanos| time.as_f64() / 1e9;
+    let there =
+        whole.map(|Span { start, end }| format!(" it runs from {:.6}s to {:.6}s, and", seconds(start), seconds(end)));
+    Ok(anyhow!(
+        "no communication lies between --from and --to:{} a number without a unit is seconds",
+        there.unwrap_or_default()
+    ))
 }

@@ -1,4 +1,4 @@
-//! Replays the job with some stragglers healed, to say what each costs.
+//! Replays the job with some stragglers or slow transfers healed, to say what each costs.
 //!
 //! Own work takes its recorded time, or its healthy time. A collective ends as long after its last
 //! member's start as it did in the record. Members that had not started when one ended, as with a
@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::blame::{Healing, Suspect};
+use super::links::{Links, Traffic};
 use super::sweep::{Attendance, Position, Visit, each_batch};
 use crate::trace::Timeline;
 use crate::units::{Nanos, OpKind, Span};
@@ -26,16 +27,22 @@ pub struct Cost {
     pub wait: Nanos,
 }
 
+impl Cost {
+    const NONE: Self = Self { slowdown: 1.0, wait: Nanos::ZERO };
+}
+
 pub struct Costs {
     pub together: Cost,
     /// For each of the first suspects, had it been the only one.
     pub alone: Vec<Cost>,
+    /// The job as it was, beyond the same with no slow transfer.
+    pub transfers: Cost,
 }
 
 /// `None` if the ranks' records share too little time.
-pub fn costs(timeline: &Timeline, window: Span, suspects: &[Suspect]) -> Result<Option<Costs>> {
-    if suspects.is_empty() {
-        return Ok(Some(Costs { together: Cost { slowdown: 1.0, wait: Nanos::ZERO }, alone: Vec::new() }));
+pub fn costs(timeline: &Timeline, window: Span, suspects: &[Suspect], links: &Links) -> Result<Option<Costs>> {
+    if suspects.is_empty() && links.slow_traffic.is_empty() {
+        return Ok(Some(Costs { together: Cost::NONE, alone: Vec::new(), transfers: Cost::NONE }));
     }
     let begins = timeline.tracks.iter().map(|track| Ok(timeline.start_of(track)?.unwrap_or(Nanos::MIN)));
     let begins: Vec<Nanos> = begins.collect::<Result<_>>()?;
@@ -53,22 +60,29 @@ pub fn costs(timeline: &Timeline, window: Span, suspects: &[Suspect]) -> Result<
         }
         Replay::new(timeline, window, attendance.clone(), runners)
     };
-    let mut replays = vec![replay(&|_| true), replay(&|_| false)];
-    if suspects.len() > 1 {
-        replays.extend((0..suspects.len().min(MOST_REPLAYED)).map(|only| replay(&|index| index != only)));
+    // The job as it was, then without stragglers, then with each alone, and last without slow transfers.
+    let mut replays = vec![replay(&|_| false), replay(&|_| true)];
+    let replayed_alone = if suspects.len() > 1 { suspects.len().min(MOST_REPLAYED) } else { 0 };
+    replays.extend((0..replayed_alone).map(|only| replay(&|index| index != only)));
+    if !links.slow_traffic.is_empty() {
+        replays.push(Replay { faster: Some(&links.slow_traffic), ..replay(&|_| false) });
     }
     each_batch(timeline, |batch| {
         batch.par_sort_by_key(|visit| visit.span.start);
         replays.par_iter_mut().for_each(|replay| batch.iter().for_each(|visit| replay.start(visit)));
     })?;
     let outcomes: Vec<(Nanos, Nanos)> = replays.into_iter().map(Replay::finish).collect();
-    let (healthy_time, healthy_wait) = outcomes[0];
-    let cost = |&(time, wait): &(Nanos, Nanos)| Cost {
+    let cost = |(time, wait): (Nanos, Nanos), (healthy_time, healthy_wait): (Nanos, Nanos)| Cost {
         slowdown: (time.as_f64() / healthy_time.as_f64()).max(1.0),
         wait: wait.since(healthy_wait),
     };
-    let alone = outcomes[if suspects.len() > 1 { 2 } else { 1 }..].iter().map(cost).collect();
-    Ok((healthy_time > Nanos::ZERO).then(|| Costs { together: cost(&outcomes[1]), alone }))
+    let (recorded, healed, rest) = (outcomes[0], outcomes[1], &outcomes[2..]);
+    let alone = if suspects.len() == 1 { &outcomes[..1] } else { &rest[..replayed_alone] };
+    Ok(outcomes.iter().all(|&(time, _)| time > Nanos::ZERO).then(|| Costs {
+        together: cost(recorded, healed),
+        alone: alone.iter().map(|&alone| cost(alone, healed)).collect(),
+        transfers: rest.get(replayed_alone).map_or(Cost::NONE, |&faster| cost(recorded, faster)),
+    }))
 }
 
 /// A time in the record, and the same moment in the replay.
@@ -111,6 +125,8 @@ struct Replay<'a> {
     window: Span,
     attendance: Attendance,
     runners: Vec<Runner<'a>>,
+    /// The transfers that are healed, each with its factor.
+    faster: Option<&'a FxHashMap<Traffic, f64>>,
     gatherings: FxHashMap<(u32, u32), Gathering>,
     /// Visits under way with their replayed starts, the free places among them, and their recorded ends.
     running: Vec<(Visit, Nanos)>,
@@ -128,6 +144,7 @@ impl<'a> Replay<'a> {
             window,
             attendance,
             runners,
+            faster: None,
             gatherings: FxHashMap::default(),
             running: Vec::new(),
             free: Vec::new(),
@@ -205,7 +222,12 @@ impl<'a> Replay<'a> {
             }
             // The pause between a proxy's iterations is no part of the job.
             let is_pause = op.kind == OpKind::Boundary && latest.recorded >= self.window.start;
-            let replayed = latest.replayed + if is_pause { Nanos::ZERO } else { recorded - latest.recorded };
+            let transfer = if is_pause { Nanos::ZERO } else { recorded - latest.recorded };
+            let factor = self
+                .faster
+                .filter(|_| latest.recorded >= self.window.start)
+                .and_then(|faster| faster.get(&(self.timeline.group_of(op.channel?), op.name, op.bytes)));
+            let replayed = latest.replayed + factor.map_or(transfer, |factor| transfer.scaled(1.0 / factor));
             let runner = &mut self.runners[visit.track as usize];
             if let Some(position) = visit.blocked_at {
                 let resumed =

@@ -15,6 +15,8 @@ pub struct Tally {
     pub wait: Nanos,
     /// Over all members: from the last start to each one's end.
     pub transfer: Nanos,
+    /// Whether any is more than a send with its receive.
+    pub has_collectives: bool,
 }
 
 #[derive(Default)]
@@ -23,8 +25,6 @@ pub struct KindTally {
     pub all: Tally,
     pub over_threshold: u64,
     pub skews: Distribution,
-    /// Whether any is more than a send with its receive.
-    pub has_collectives: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,12 +88,13 @@ impl Skews {
         let kind = &mut self.kinds[index];
         kind.skews.add(skew);
         kind.over_threshold += u64::from(skew > self.threshold);
-        kind.has_collectives |= !collective.is_pair(timeline);
+        let is_pair = collective.is_pair(timeline);
         for tally in [&mut kind.all, &mut self.groups[collective.group as usize], &mut self.total] {
             tally.collectives += 1;
             tally.skew += skew;
             tally.wait += wait;
             tally.transfer += transfer;
+            tally.has_collectives |= !is_pair;
         }
     }
 }

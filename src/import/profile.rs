@@ -189,6 +189,7 @@ fn number_ranks(timeline: &mut Timeline, some_were_recorded: bool) {
         (track.host.clone(), file, track.device, track.process.as_ref().map(|process| process.pid))
     });
     (0..).zip(&mut timeline.tracks).for_each(|(rank, track)| track.rank = Rank(rank));
+    timeline.ranks_assumed = true;
     if some_were_recorded {
         let given = timeline.tracks.iter().map(|track| format!("rank {} is in {}", track.rank, track.file.display()));
         let why = "only some ranks have their number recorded, so all are numbered by host, device and process id";

@@ -4,28 +4,32 @@ use std::io::{Result, Write};
 use std::path::Path;
 
 use crate::analysis::compare::{Change, Comparison, Metric};
-use crate::text::{counted, printable, table};
+use crate::text::{counted, printable, rank_list, table};
 use crate::units::Nanos;
 
 pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &Comparison) -> Result<()> {
     let time = &comparison.metrics[0];
     match (time.change_percent, time.noise_percent) {
         (Some(change), _) if time.exceeds_noise => {
-            writeln!(out, "B is {:.1}% {} than A.", change.abs(), if time.is_worse { "slower" } else { "faster" })?
+            writeln!(out, "B is {:.1}% {} than A.", change.abs(), if time.worse { "slower" } else { "faster" })?
         }
-        (Some(change), Some(noise)) => {
-            writeln!(out, "No difference shows: B's iterations take {change:+.1}%, within a noise of {noise:.1}%.")?
-        }
+        (Some(change), Some(noise)) => writeln!(
+            out,
+            "No difference is sure: B's iterations differ by {change:+.1}%, and the noise is {noise:.1}%."
+        )?,
         _ => writeln!(out, "There are too few iterations to say which is faster.")?,
     }
     for (index, name) in ["A", "B"].into_iter().enumerate() {
         let (path, iterations) = (paths[index].to_string_lossy(), counted(comparison.iterations[index], "iteration"));
-        writeln!(
-            out,
-            "  {name}: {}, {iterations}{}",
-            printable(&path),
-            if comparison.simulated[index] { " (simulated)" } else { "" }
-        )?;
+        let stalling = &comparison.stalling_ranks[index];
+        let notes = [
+            comparison.simulated[index].then(|| "simulated".to_owned()),
+            (!comparison.complete[index]).then(|| "did not finish".to_owned()),
+            (!stalling.is_empty())
+                .then(|| format!("stalls of {} are not taken for noise", rank_list(stalling.iter().copied()))),
+        ];
+        let notes: String = notes.into_iter().flatten().map(|note| format!(" ({note})")).collect();
+        writeln!(out, "  {name}: {}, {iterations}{notes}", printable(&path))?;
     }
     let header = ["mean of an iteration", "A", "B", "change", "noise", "beyond noise"];
     writeln!(out, "\n{}", table(&header, 1, comparison.metrics.iter().map(row)))
@@ -50,7 +54,7 @@ fn row(change: &Change) -> Vec<String> {
         change.b.map(figure),
         change.change_percent.map(|percent| format!("{percent:+.1}%")),
         change.noise_percent.map(|percent| format!("{percent:.1}%")),
-        change.exceeds_noise.then(|| if change.is_worse { "worse" } else { "better" }.to_owned()),
+        change.exceeds_noise.then(|| if change.worse { "worse" } else { "better" }.to_owned()),
     ];
     [title].into_iter().chain(cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).collect()
 }

@@ -1,8 +1,8 @@
 //! A hang in words: who never arrived, and who waits in what.
 
-use super::verdict::{Words, sentence};
+use super::verdict::Words;
 use crate::analysis::hang::{Culprit, Hang, Operation, Wait};
-use crate::text::{counted, rank_list};
+use crate::text::{counted, rank_list, sentence};
 use crate::units::Rank;
 
 const MOST_CULPRITS: usize = 8;

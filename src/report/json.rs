@@ -30,6 +30,8 @@ pub struct Analysis<'a> {
     source: &'a str,
     simulated: bool,
     threshold_ns: Nanos,
+    ranks_assumed: bool,
+    links_checked: bool,
     ranks: Vec<RankEntry<'a>>,
     groups: Vec<GroupEntry<'a>>,
     operations: Vec<OperationEntry<'a>>,
@@ -86,6 +88,7 @@ struct Totals {
     transfer_ns: Nanos,
     unmatched_events: u64,
     slowdown: Option<f64>,
+    transfer_slowdown: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -169,17 +172,19 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> Analysis<
         caused_wait_ns: straggler.cost.map(|cost| cost.wait),
         slowdown: straggler.cost.map(|cost| cost.slowdown),
     });
-    let slow_hosts = findings
-        .links
-        .slow_hosts
-        .iter()
-        .flat_map(|set| set.iter().map(|host| HostEntry { host, singled_out: set.len() == 1 }));
+    let slow_hosts = findings.links.slow_hosts.iter().flat_map(|set| {
+        set.iter().filter_map(|&host| {
+            Some(HostEntry { host: timeline.tracks[host].host.as_deref()?, singled_out: set.len() == 1 })
+        })
+    });
     Analysis {
         schema: SCHEMA,
         verdict: findings.verdict,
         source: &timeline.source,
         simulated: timeline.simulated,
         threshold_ns: findings.options.threshold,
+        ranks_assumed: timeline.ranks_assumed,
+        links_checked: findings.links_checked,
         ranks: ranks.collect(),
         groups: groups.collect(),
         operations: operations.collect(),
@@ -190,6 +195,7 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> Analysis<
             transfer_ns: skews.total.transfer,
             unmatched_events: findings.unmatched_events,
             slowdown: findings.cost.map(|cost| cost.slowdown),
+            transfer_slowdown: findings.transfer_cost.map(|cost| cost.slowdown),
         },
         occurrences: findings.occurrences.iter().map(occurrence).collect(),
         stragglers: stragglers.collect(),

@@ -11,5 +11,6 @@ pub mod models;
 pub mod plan;
 pub mod tables;
 pub mod text;
+mod transfers;
 mod verdict;
 pub mod windows;

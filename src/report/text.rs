@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::io::{Result, Write};
 
-use super::verdict::{self, percent, rank_on_host};
+use super::verdict::{self, rank_on_host};
 use crate::analysis::{Findings, Occurrence};
-use crate::text::{counted, printable, rank_list, table};
+use crate::text::{counted, percent, printable, rank_list, table};
 use crate::trace::Timeline;
 use crate::units::Nanos;
 
@@ -36,7 +36,8 @@ pub fn analysis(out: &mut impl Write, timeline: &Timeline, findings: &Findings) 
 pub(super) fn inputs(timeline: &Timeline, findings: &Findings) -> [(&'static str, String); 3] {
     let hosts: HashSet<Option<&String>> = timeline.tracks.iter().map(|track| track.host.as_ref()).collect();
     let on = if hosts.contains(&None) { String::new() } else { format!(" on {}", counted(hosts.len(), "host")) };
-    let input = format!("{}; {}{on}", timeline.source, counted(timeline.tracks.len(), "rank"));
+    let numbered = if timeline.ranks_assumed { ", numbered by host, device and pid" } else { "" };
+    let input = format!("{}; {}{on}{numbered}", timeline.source, counted(timeline.tracks.len(), "rank"));
 
     let groups = timeline.communicating_groups();
     let inferred = match groups.iter().filter(|&&group| timeline.groups[group].inferred).count() {
@@ -90,7 +91,12 @@ fn groups(out: &mut impl Write, timeline: &Timeline, findings: &Findings) -> Res
         return Ok(());
     }
     let tallies = &findings.skews.groups;
-    groups.sort_by_key(|&group| std::cmp::Reverse(tallies[group].skew));
+    let slow = findings.links.factors(timeline.groups.len());
+    // Pipeline pairs wait for each other by design, so their skew says least.
+    groups.sort_by_key(|&group| {
+        (slow[group].is_none(), !tallies[group].has_collectives, std::cmp::Reverse(tallies[group].skew))
+    });
+    let has_slow = !findings.links.slow_groups.is_empty();
     let shown = findings.options.top.map_or(groups.len(), |_| groups.len().min(MOST_LINES));
     let rows = groups[..shown].iter().map(|&index| {
         let (group, tally) = (&timeline.groups[index], &tallies[index]);
@@ -99,15 +105,13 @@ fn groups(out: &mut impl Write, timeline: &Timeline, findings: &Findings) -> Res
         [rank_list(group.ranks.iter().copied()), label, tally.collectives.to_string()]
             .into_iter()
             .chain(figures)
+            .chain(has_slow.then(|| slow[index].map_or("-".to_owned(), |factor| format!("{factor:.2} times"))))
             .collect()
     });
     let cut =
         if shown < groups.len() { format!(" ({shown} of {}; --all lists all)", groups.len()) } else { String::new() };
-    writeln!(
-        out,
-        "\nBy group{cut}:\n{}",
-        table(&["group", "label", "count", "total skew", "wait", "transfer"], 2, rows)
-    )
+    let header = ["group", "label", "count", "total skew", "wait", "transfer", "slow transfer"];
+    writeln!(out, "\nBy group{cut}:\n{}", table(&header[..header.len() - usize::from(!has_slow)], 2, rows))
 }
 
 fn occurrences(out: &mut impl Write, timeline: &Timeline, findings: &Findings) -> Result<()> {

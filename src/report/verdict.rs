@@ -1,10 +1,13 @@
 //! The verdict in words: who is late, how often, and at what cost.
 
-use crate::analysis::{Cost, Findings, Lateness, Links, Straggler, Verdict};
-use crate::text::{counted, rank_list, some_of};
+use super::transfers;
+use crate::analysis::{Cost, Findings, Lateness, Straggler, Verdict};
+use crate::text::{counted, percent, rank_list, sentence};
 use crate::trace::{Timeline, Track, Warning, Work};
 
 const MOST_DESCRIBED: usize = 8;
+/// Less would be shown as 0.0%.
+const LEAST_SLOWDOWN: f64 = 1.0005;
 
 pub struct Words {
     pub headline: String,
@@ -15,9 +18,16 @@ pub struct Words {
 pub fn words(timeline: &Timeline, findings: &Findings) -> Words {
     match findings.verdict {
         Verdict::Straggler => {
-            let mut words = stragglers(timeline, findings);
-            words.details.extend(slow_transfers(timeline, findings));
-            words
+            let (ranks, links) = (stragglers(timeline, findings), transfers::words(timeline, findings));
+            let slowdown = |cost: Option<Cost>| cost.map(|cost| cost.slowdown);
+            match links {
+                Some(links) if slowdown(findings.transfer_cost) > slowdown(findings.cost) => Words {
+                    headline: format!("{}, and {}", links.headline, ranks.headline),
+                    details: [links.details, ranks.details].concat(),
+                },
+                Some(links) => Words { details: [ranks.details, links.details].concat(), ..ranks },
+                None => ranks,
+            }
         }
         Verdict::Hang => {
             let mut words = super::hang::words(findings.hang.as_ref().expect("the verdict comes from it"));
@@ -27,30 +37,36 @@ pub fn words(timeline: &Timeline, findings: &Findings) -> Words {
             }
             words
         }
-        Verdict::SlowTransfer => Words {
-            headline: match &findings.links.slow_hosts.concat()[..] {
-                hosts @ [_, ..] if hosts.len() == findings.links.slow_hosts.len() => {
-                    format!("transfers to and from {} are slow", some_of(hosts))
-                }
-                _ => "some groups' transfers are slow".to_owned(),
-            },
-            details: slow_transfers(timeline, findings),
-        },
-        Verdict::Healthy => Words {
-            headline: "healthy. No rank is holding the job up".to_owned(),
-            details: Vec::from_iter(findings.slowest_cleared.map(|(_, factor)| {
-                format!("Every rank's own work is within {} of a healthy rank's.", percent((factor - 1.0).max(0.001)))
-            })),
-        },
+        Verdict::SlowTransfer => transfers::words(timeline, findings).expect("the verdict comes from them"),
+        Verdict::Healthy => healthy(timeline, findings),
         Verdict::Undecided => {
             let explains = |warning: &&Warning| {
                 warning.leaves_job_partial()
-                    || matches!(warning, Warning::TooLittleEvidence(_) | Warning::Unmatched { .. })
+                    || matches!(
+                        warning,
+                        Warning::TooLittleEvidence(_) | Warning::WaitsForMissing { .. } | Warning::Unmatched { .. }
+                    )
             };
             let reasons = findings.warnings.iter().filter(explains).map(|warning| sentence(&warning.to_string()));
             Words { headline: "undecided".to_owned(), details: reasons.collect() }
         }
     }
+}
+
+fn healthy(timeline: &Timeline, findings: &Findings) -> Words {
+    let stalls: Vec<&Warning> =
+        findings.warnings.iter().filter(|warning| matches!(warning, Warning::SingleStall { .. })).collect();
+    let mut details = Vec::from_iter(findings.slowest_cleared.map(|(_, factor)| {
+        let apart = if stalls.is_empty() { "" } else { ", stalls apart" };
+        format!("Every rank's own work is within {} of a healthy rank's{apart}.", percent((factor - 1.0).max(0.001)))
+    }));
+    details.extend(stalls.iter().take(MOST_DESCRIBED).map(|stall| sentence(&stall.to_string())));
+    details.extend(transfers::unchecked(timeline, findings));
+    if timeline.world_size.is_none() {
+        let ranks = counted(timeline.tracks.len(), "rank");
+        details.push(format!("The files do not say how large the job was, so this is of these {ranks} only."));
+    }
+    Words { headline: "healthy. No rank is holding the job up".to_owned(), details }
 }
 
 fn stragglers(timeline: &Timeline, findings: &Findings) -> Words {
@@ -61,8 +77,9 @@ fn stragglers(timeline: &Timeline, findings: &Findings) -> Words {
     for straggler in findings.stragglers.iter().take(MOST_DESCRIBED) {
         let tally = &findings.skews.tracks[straggler.track];
         details.push(format!(
-            "Rank {} {}.",
+            "Rank {}{} {}.",
             rank_on_host(&timeline.tracks[straggler.track]),
+            whereabouts(timeline, &timeline.tracks[straggler.track]),
             fault(timeline, straggler)
         ));
         let waited =
@@ -83,38 +100,18 @@ fn stragglers(timeline: &Timeline, findings: &Findings) -> Words {
     details.extend(findings.cost.map(|Cost { slowdown, .. }| {
         format!("With {list} healthy, this job would take {} less time.", percent(1.0 - 1.0 / slowdown))
     }));
-    Words { headline: format!("{list} {verb} holding the job up"), details }
+    let is_hidden = findings.cost.is_some_and(|cost| cost.slowdown < LEAST_SLOWDOWN);
+    let effect = if is_hidden { "slow, though other waiting hides the cost" } else { "holding the job up" };
+    Words { headline: format!("{list} {verb} {effect}"), details }
 }
 
-fn slow_transfers(timeline: &Timeline, findings: &Findings) -> Vec<String> {
-    let Links { slow_groups, slow_hosts } = &findings.links;
-    let Some(slowest) = slow_groups.first() else { return Vec::new() };
-    let mut details = vec![format!(
-        "Once all members have arrived, transfers take longer in {} than in like ones: {:.2} times as long in that of {}.",
-        counted(slow_groups.len(), "group"),
-        slowest.factor,
-        rank_list(timeline.groups[slowest.group].ranks.iter().copied())
-    )];
-    for hosts in slow_hosts {
-        details.push(match &hosts[..] {
-            [host] => format!("The slow groups have {host} in common, and it is in no healthy one. Check its links."),
-            _ => format!(
-                "These groups cannot tell {} apart. A layout that pairs each host with two others would: run \
-                 `hybrid_2d` with one stage on each host (--pp equal to the number of hosts, 4 or more).",
-                some_of(hosts)
-            ),
-        });
-    }
-    if slow_hosts.is_empty() {
-        details.push(match timeline.tracks.iter().all(|track| track.host.is_some()) {
-            true => {
-                "No host is in slow groups only, so look at those ranks' own ports, and at the switches between them."
-                    .to_owned()
-            }
-            false => "The files name no hosts; --json marks every slow group.".to_owned(),
-        });
-    }
-    details
+/// What finds a rank whose number is not the job's own.
+fn whereabouts(timeline: &Timeline, track: &Track) -> String {
+    let file = track.host.is_none().then(|| track.file.display().to_string());
+    let device = track.device.map(|device| format!("device {device}"));
+    let parts = [file, device, track.process.as_ref().map(|process| format!("pid {}", process.pid))];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    if timeline.ranks_assumed && !parts.is_empty() { format!(" ({})", parts.join(", ")) } else { String::new() }
 }
 
 fn fault(timeline: &Timeline, straggler: &Straggler) -> String {
@@ -133,13 +130,4 @@ fn fault(timeline: &Timeline, straggler: &Straggler) -> String {
 /// "5 on node3", or "5".
 pub fn rank_on_host(track: &Track) -> String {
     track.host.as_ref().map_or(track.rank.to_string(), |host| format!("{} on {host}", track.rank))
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.*}%", usize::from(share < 0.0995), 100.0 * share)
-}
-
-pub fn sentence(text: &str) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }

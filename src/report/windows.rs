@@ -8,10 +8,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::json::SCHEMA;
-use super::verdict::percent;
 use crate::analysis::windows::{Circuit, Rail, Rails, Window};
 use crate::stats::quantile_of;
-use crate::text::{cell, counted, printable, some_of, table};
+use crate::text::{cell, counted, percent, printable, some_of, table};
 use crate::trace::Warning;
 use crate::units::Nanos;
 

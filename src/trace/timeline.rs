@@ -25,6 +25,8 @@ pub struct Timeline {
     pub origin: Nanos,
     /// How many ranks the job had, where the files say; of a profile, perhaps only how many at least.
     pub world_size: Option<u32>,
+    /// Whether the ranks' numbers are the analyzer's, since the files record none.
+    pub ranks_assumed: bool,
     pub work: Work,
     pub simulated: bool,
     /// One for each track of a run that hung, and otherwise none.
@@ -50,6 +52,8 @@ pub enum Work {
 pub struct Group {
     /// Ascending. Some may have no track.
     pub ranks: Vec<Rank>,
+    /// How many members it has, where that is recorded. There may be more than `ranks`.
+    pub size: Option<usize>,
     pub label: Option<String>,
     pub inferred: bool,
 }
@@ -212,6 +216,18 @@ impl Timeline {
     pub fn group_tracks(&self) -> Vec<Vec<usize>> {
         let tracks = |group: &Group| group.ranks.iter().filter_map(|&rank| self.track_of(rank)).collect();
         self.groups.iter().map(tracks).collect()
+    }
+
+    /// Whether some rank is known to have no file.
+    pub fn lacks_ranks(&self) -> bool {
+        self.warnings.iter().any(Warning::is_of_missing_ranks)
+    }
+
+    /// For each group, whether a member may have no track. Time spent waiting for that one looks like transfer.
+    pub fn groups_lacking_members(&self) -> Vec<bool> {
+        let lacks_ranks = self.lacks_ranks();
+        let lacks = |(group, tracks): (&Group, Vec<usize>)| group.size.map_or(lacks_ranks, |size| tracks.len() < size);
+        self.groups.iter().zip(self.group_tracks()).map(lacks).collect()
     }
 
     /// For each track, the first track of its host. Where files name no host, each is of one, and ranks are taken

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::cluster::{Layout, exports, lose_first};
 use crate::support::job::{ALL_REDUCE, Job, lockstep};
+use crate::support::kineto::{self, Traces};
 use crate::support::{MS, Outcome, assert_near, skewbench, warns};
 
 fn simulated(flags: &str) -> TempDir {
@@ -58,7 +59,38 @@ fn traces_without_their_summary_leave_out_the_pauses_between_iterations() {
     }
     let found = compared(whole, &bare);
     assert_near(&found["metrics"][0]["b"], found["metrics"][0]["a"].as_f64().unwrap(), 1e-3);
-    assert_eq!(found["iterations"], serde_json::json!([6, 6]));
+    assert_eq!(found["iterations"], json!([6, 6]));
+}
+
+#[test]
+fn a_stragglers_stalls_are_no_noise_to_hide_in() {
+    let (base, stalling) = (simulated(""), simulated("--inject rank=3,delay=2s,every=4"));
+    let gate = compare(&base, &stalling, "--fail-above 5 --json");
+    let found: Value = serde_json::from_str(&gate.stdout).unwrap();
+    assert_eq!(json!([gate.status, found["gate"]["outcome"], found["stalling_ranks"]]), json!([1, "fail", [[], [3]]]));
+    let summaries = [&base, &stalling].map(|run| run.path().join("summary.json"));
+    let gate = compare(&summaries[0], &summaries[1], "--fail-above 5 --json").text();
+    assert_eq!(serde_json::from_str::<Value>(&gate).unwrap()["gate"]["outcome"], "unsure");
+}
+
+#[test]
+fn a_run_that_did_not_finish_passes_no_gate() {
+    let (base, stopped) = (simulated(""), simulated(""));
+    let summary = stopped.path().join("summary.json");
+    let text = std::fs::read_to_string(&summary).unwrap();
+    std::fs::write(&summary, text.replace("\"complete\": true", "\"complete\": false")).unwrap();
+    let gate = compare(&base, &stopped, "--fail-above 5");
+    assert!(gate.status == Some(1) && gate.stderr.contains("did not finish, so"), "{}", gate.stderr);
+    assert_eq!(compared(&base, &stopped)["complete"], json!([true, false]));
+}
+
+#[test]
+fn a_missing_rank_changes_neither_skew_nor_bandwidth() {
+    let job = lockstep(4, 30, 1, |rank, _| (5 + rank as i64) * MS);
+    let [whole, lacking] = [(); 2].map(|()| Traces::new(&job).with_metadata().save());
+    std::fs::remove_file(kineto::file(lacking.path(), 3)).unwrap();
+    let found = compared(&whole, &lacking);
+    assert!(marked(&found).is_empty() && found["metrics"][2]["b"].is_null(), "{found}");
 }
 
 #[test]
@@ -68,7 +100,7 @@ fn bandwidth_is_the_summarys_and_a_slow_link_lowers_it() {
     let summary: Value = serde_json::from_slice(&std::fs::read(base.path().join("summary.json")).unwrap()).unwrap();
     let gathers = &found["metrics"][3];
     assert_near(&gathers["a"], summary["collectives"][0]["busbw_gb_s"].as_f64().unwrap(), 1e-9);
-    assert!(gathers["exceeds_noise"] == true && gathers["is_worse"] == true, "{gathers}");
+    assert!(gathers["exceeds_noise"] == true && gathers["worse"] == true, "{gathers}");
 }
 
 #[test]

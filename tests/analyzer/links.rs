@@ -4,8 +4,8 @@ use serde_json::json;
 
 use crate::support::cluster::*;
 use crate::support::job::{ALL_REDUCE, Job};
-use crate::support::kineto::Traces;
-use crate::support::{MS, analysis, analyze, column, skewbench};
+use crate::support::kineto::{self, Traces};
+use crate::support::{MS, analysis, analyze, assert_near, column, skewbench};
 
 fn with_slow_host(layout: Layout, host: usize) -> Job {
     let mut job = layout.empty(1);
@@ -67,4 +67,56 @@ fn ends_that_are_far_apart_are_no_slow_link() {
         let folder = Traces::new(&job).with_metadata().with_host_names().on_hosts(4).save();
         assert_eq!(analysis(folder.path(), &[])["verdict"], "healthy", "seed {seed}");
     }
+}
+
+#[test]
+fn a_slow_link_costs_what_the_job_loses_by_it() {
+    let layout = Layout { tp: 2, dp: 2, pp: 2, per_host: 2 };
+    let (slow, healthy) = (with_slow_host(layout, 1), layout.train(layout.empty(1), |_, _| 1.0));
+    let totals =
+        |job: &Job| analysis(Traces::new(job).with_metadata().on_hosts(2).save().path(), &[])["totals"].clone();
+    let truth = slow.length() / healthy.length();
+    assert!(truth > 1.1, "{truth}");
+    assert_near(&totals(&slow)["transfer_slowdown"], truth, 0.02);
+    assert_eq!(totals(&healthy)["transfer_slowdown"], 1.0);
+}
+
+#[test]
+fn the_costlier_fault_leads_the_verdict() {
+    let layout = Layout { tp: 2, dp: 2, pp: 2, per_host: 2 };
+    let verdict = |pace: f64| {
+        let mut job = layout.empty(1);
+        job.slow_link = Some((1, 3));
+        let job = layout.train(job, |rank, _| if rank == 5 { pace } else { 1.0 });
+        analyze(exports(&job).path(), &[]).text().lines().next().unwrap().to_owned()
+    };
+    assert!(verdict(1.1).starts_with("Verdict: transfers to and from host01 are slow, and rank 5"), "{}", verdict(1.1));
+    assert_eq!(verdict(3.0), "Verdict: rank 5 is holding the job up.");
+}
+
+#[test]
+fn waiting_for_a_rank_without_a_file_is_no_slow_transfer() {
+    let layout = Layout { tp: 4, dp: 2, pp: 1, per_host: 4 };
+    let job = layout.train(layout.empty(1), |rank, _| if rank == 5 { 1.5 } else { 1.0 });
+    let folder = Traces::new(&job).with_metadata().with_host_names().on_hosts(4).save();
+    std::fs::remove_file(kineto::file(folder.path(), 5)).unwrap();
+    assert_eq!(analysis(folder.path(), &[])["verdict"], "undecided");
+    let text = analyze(folder.path(), &[]).text();
+    assert!(text.contains("Suspect rank 5"), "{text}");
+}
+
+#[test]
+fn a_healthy_verdict_says_which_links_it_could_not_see() {
+    let found = |layout: Layout| {
+        let folder = exports(&layout.train(layout.empty(1), |_, _| 1.0));
+        let (found, text) = (analysis(folder.path(), &[]), analyze(folder.path(), &[]).text());
+        json!([
+            found["verdict"],
+            found["links_checked"],
+            found["totals"]["transfer_slowdown"],
+            text.contains("would not show")
+        ])
+    };
+    assert_eq!(found(Layout { tp: 1, dp: 4, pp: 1, per_host: 2 }), json!(["healthy", false, null, true]));
+    assert_eq!(found(Layout { tp: 2, dp: 2, pp: 2, per_host: 2 }), json!(["healthy", true, 1.0, false]));
 }

@@ -117,7 +117,10 @@ fn judge_set(
     let usual_worst =
         median(set.iter().filter_map(|&track| standings[track].iter().map(|standing| standing.worst).min()));
     // Where groups are in doubt, so are the meetings that stalls are measured between.
-    let is_partial = timeline.warnings.iter().any(|warning| matches!(warning, Warning::GroupsUndecided(_)));
+    let is_partial = timeline
+        .warnings
+        .iter()
+        .any(|warning| matches!(warning, Warning::GroupsUndecided(_) | Warning::MissingPartners(_)));
     let named_before = blame.suspects.len();
     for (track, standing) in set.iter().filter_map(|&track| Some((track, clearest(track)?))) {
         let rank = timeline.tracks[track].rank;

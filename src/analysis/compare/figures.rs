@@ -108,13 +108,16 @@ impl Figures {
         let mut skews = vec![None::<Nanos>; borders.len() + 1];
         // Bytes on the bus, and time, in each iteration.
         let mut transfers: BTreeMap<u32, Vec<(f64, f64)>> = BTreeMap::new();
-        let mut traffic = BTreeSet::new();
+        let (mut traffic, lacking) = (BTreeSet::new(), timeline.groups_lacking_members());
+        // With some of a name's collectives left out, the rest would pass for all.
+        let mut spoiled = BTreeSet::new();
         let matched = each_collective(timeline, Span::ALWAYS, |collective| {
             let iteration = borders.partition_point(|border| border.at <= collective.latest.span.start);
             *skews[iteration].get_or_insert_default() += collective.skew();
             if collective.members[0].track == 0 {
                 let (op, size) = (collective.op, timeline.groups[collective.group as usize].ranks.len());
                 traffic.insert((op.name, size, op.bytes.filter(|_| op.kind != OpKind::AllToAll)));
+                spoiled.extend(lacking[collective.group as usize].then_some(op.name));
                 if let Some(bytes) = op.bytes {
                     let (sent, time) =
                         &mut transfers.entry(op.name).or_insert_with(|| vec![(0.0, 0.0); skews.len()])[iteration];
@@ -126,9 +129,13 @@ impl Figures {
         self.warnings.extend(matched.warning());
         self.traffic =
             traffic.into_iter().map(|(name, size, bytes)| (timeline.names.get(name).to_owned(), size, bytes)).collect();
-        if !self.traffic.is_empty() {
+        if timeline.warnings.iter().any(Warning::leaves_job_partial) {
+            let why = "a part of a job is unseen, so its skew is left out, and so is the bandwidth of groups that lack a member";
+            self.warnings.push(Warning::TooLittleEvidence(why.to_owned()));
+        } else if !self.traffic.is_empty() {
             self.set(Metric::SkewNs, counted.filter_map(|iteration| skews[iteration]));
         }
+        transfers.retain(|name, _| !spoiled.contains(name));
         for (name, mut each) in transfers {
             each.retain(|(_, time)| *time > 0.0);
             if let Some((sent, time)) = each.iter().copied().reduce(|a, b| (a.0 + b.0, a.1 + b.1)) {

@@ -1,6 +1,7 @@
 //! What changed between two runs, and whether it exceeds their noise.
 
 mod figures;
+mod gate;
 mod iterations;
 mod sample;
 
@@ -11,11 +12,14 @@ use serde::Serialize;
 
 use self::figures::Figures;
 pub use self::figures::{Key, Metric};
+pub use self::gate::{Gate, Outcome};
 use self::iterations::Beat;
-use self::sample::Sample;
+use self::sample::{Noise, Sample};
+use super::{Lateness, Options, analyze};
 use crate::text::some_of;
 use crate::trace::summary::Summary;
 use crate::trace::{Timeline, Warning};
+use crate::units::{Rank, Span};
 
 /// The flags that say what is sent and computed, as opposed to where, how often and with what faults.
 const WORKLOAD_FLAGS: [&str; 13] = [
@@ -40,6 +44,23 @@ pub struct Run {
     pub timeline: Option<Timeline>,
 }
 
+impl Run {
+    fn is_simulated(&self) -> bool {
+        self.summary.as_ref().is_some_and(|summary| summary.simulated)
+            || self.timeline.as_ref().is_some_and(|timeline| timeline.simulated)
+    }
+
+    fn is_complete(&self) -> bool {
+        let ends_early = |timeline: &Timeline| {
+            !timeline.witnesses.is_empty()
+                || timeline.warnings.iter().any(|warning| matches!(warning, Warning::Incomplete { .. }))
+        };
+        self.summary
+            .as_ref()
+            .map_or_else(|| !self.timeline.as_ref().is_some_and(ends_early), |summary| summary.complete)
+    }
+}
+
 #[derive(Serialize)]
 pub struct Change {
     #[serde(flatten)]
@@ -51,48 +72,44 @@ pub struct Change {
     /// The 99% margin of the difference, in percent of A. It takes two iterations of each run.
     pub noise_percent: Option<f64>,
     pub exceeds_noise: bool,
-    pub is_worse: bool,
+    /// Beyond the noise.
+    pub worse: bool,
 }
 
 #[derive(Serialize)]
 pub struct Comparison {
     pub simulated: [bool; 2],
+    /// Whether each did all that it was asked to, as far as its files say.
+    pub complete: [bool; 2],
     pub iterations: [usize; 2],
     pub same_workload: bool,
+    /// Ranks that stall in one run only. That run's scatter is then theirs, and no noise.
+    pub stalling_ranks: [Vec<Rank>; 2],
+    pub gate: Option<Gate>,
     /// The iteration time comes first.
     pub metrics: Vec<Change>,
     pub warnings: Vec<Warning>,
 }
 
-impl Comparison {
-    /// By how many percent B's iterations are longer, if that is more than the noise.
-    pub fn slower_by(&self) -> Option<f64> {
-        self.metrics.first().filter(|time| time.exceeds_noise && time.is_worse)?.change_percent
-    }
-
-    /// Warns if noise would let B pass though it were slower by more than `limit` percent.
-    pub fn hold_to(&mut self, limit: f64) {
-        let time = &self.metrics[0];
-        if let Some((change, noise)) = time.change_percent.zip(time.noise_percent)
-            && !time.exceeds_noise
-            && change + noise > limit
-            && noise > limit
-        {
-            self.warnings.push(Warning::TooLittleEvidence(format!(
-                "the noise of {noise:.1}% is more than the limit of {limit}%, so B could be slower than that and pass. \
-                 Measure more iterations, on quiet hosts"
-            )));
-        }
-    }
-}
-
-pub fn compare(runs: &[Run; 2]) -> Result<Comparison> {
+/// `limit` is how many percent slower B may be.
+pub fn compare(runs: &[Run; 2], limit: Option<f64>) -> Result<Comparison> {
     let mut beat: Option<Beat> = None;
     let (a, b) = (Figures::of(&runs[0], &mut beat)?, Figures::of(&runs[1], &mut beat)?);
     let iteration = Key::ITERATION;
     let keys: BTreeSet<&Key> = a.samples.keys().chain(b.samples.keys()).chain([&iteration]).collect();
-    let metrics: Vec<Change> =
-        keys.into_iter().map(|key| change(key, a.samples.get(key), b.samples.get(key))).collect();
+    let changes = |noise: Noise| {
+        Vec::from_iter(keys.iter().map(|&key| change(key, [&a, &b].map(|figures| figures.samples.get(key)), noise)))
+    };
+    let mut metrics = changes(Noise::Both);
+    let is_hidden = metrics[0].noise_percent.is_some() && !metrics[0].exceeds_noise;
+    let mut stalling_ranks = if is_hidden { [stalling(&runs[0])?, stalling(&runs[1])?] } else { Default::default() };
+    match stalling_ranks.each_ref().map(Vec::is_empty) {
+        [true, false] => metrics = changes(Noise::First),
+        [false, true] => metrics = changes(Noise::Second),
+        _ => stalling_ranks = Default::default(),
+    }
+    let complete = runs.each_ref().map(Run::is_complete);
+    let gate = limit.map(|limit| Gate::new(limit, &metrics[0], complete));
 
     let differences = differences(runs, &a, &b);
     let mut warnings =
@@ -101,22 +118,18 @@ pub fn compare(runs: &[Run; 2]) -> Result<Comparison> {
         let why = "a run has fewer than 2 iterations, so its noise is unknown and no change exceeds it. Measure more iterations";
         warnings.push(Warning::TooLittleEvidence(why.to_owned()));
     }
-    for (name, run, figures) in [("A", &runs[0], &a), ("B", &runs[1], &b)] {
-        let stopped = run.summary.as_ref().is_some_and(|summary| !summary.complete);
-        warnings.extend(
-            stopped
-                .then(|| Warning::TooLittleEvidence(format!("run {name} did not finish; what it measured was used"))),
-        );
+    warnings.extend(gate.as_ref().and_then(|gate| gate.doubt(&metrics[0])));
+    for (name, run, figures) in [('A', &runs[0], &a), ('B', &runs[1], &b)] {
+        warnings.extend((!run.is_complete()).then_some(Warning::Unfinished(name)));
         for warning in run.timeline.iter().flat_map(|timeline| &timeline.warnings).chain(&figures.warnings) {
             warnings.extend((!warnings.contains(warning)).then(|| warning.clone()));
         }
     }
-    let is_simulated = |run: &Run| {
-        run.summary.as_ref().is_some_and(|summary| summary.simulated)
-            || run.timeline.as_ref().is_some_and(|timeline| timeline.simulated)
-    };
     Ok(Comparison {
-        simulated: runs.each_ref().map(is_simulated),
+        simulated: runs.each_ref().map(Run::is_simulated),
+        complete,
+        stalling_ranks,
+        gate,
         iterations: [&a, &b].map(|figures| figures.samples.get(&Key::ITERATION).map_or(0, Sample::len)),
         same_workload: differences.is_empty(),
         metrics,
@@ -124,20 +137,30 @@ pub fn compare(runs: &[Run; 2]) -> Result<Comparison> {
     })
 }
 
-fn change(key: &Key, a: Option<&Sample>, b: Option<&Sample>) -> Change {
+/// The intermittent stragglers.
+fn stalling(run: &Run) -> Result<Vec<Rank>> {
+    let Some(timeline) = &run.timeline else { return Ok(Vec::new()) };
+    let stragglers = analyze(timeline, Options::listing_none(Span::ALWAYS))?.stragglers;
+    let stalling = stragglers.iter().filter(|straggler| straggler.kind == Lateness::Intermittent);
+    let mut ranks: Vec<Rank> = stalling.map(|straggler| timeline.tracks[straggler.track].rank).collect();
+    ranks.sort_unstable();
+    Ok(ranks)
+}
+
+fn change(key: &Key, [a, b]: [Option<&Sample>; 2], noise: Noise) -> Change {
     let (margin, [a, b]) =
-        (a.zip(b).and_then(|(a, b)| a.margin_from(b)), [a, b].map(|sample| sample.map(|sample| sample.value)));
+        (a.zip(b).and_then(|(a, b)| a.margin_from(b, noise)), [a, b].map(|sample| sample.map(|sample| sample.value)));
     let difference = a.zip(b).map(|(a, b)| b - a);
     let percent = |amount: Option<f64>| Some(100.0 * amount? / a.filter(|&a| a > 0.0)?);
+    let exceeds_noise = difference.zip(margin).is_some_and(|(difference, margin)| difference.abs() > margin);
     Change {
         key: key.clone(),
         a,
         b,
         change_percent: percent(difference),
         noise_percent: percent(margin),
-        exceeds_noise: difference.zip(margin).is_some_and(|(difference, margin)| difference.abs() > margin),
-        is_worse: difference
-            .is_some_and(|difference| if key.metric == Metric::BusbwGbS { difference < 0.0 } else { difference > 0.0 }),
+        exceeds_noise,
+        worse: exceeds_noise && (difference < Some(0.0)) == (key.metric == Metric::BusbwGbS),
     }
 }
 

@@ -2,6 +2,14 @@
 
 use crate::stats::student_99;
 
+/// Whose scatter is taken for noise.
+#[derive(Clone, Copy)]
+pub enum Noise {
+    Both,
+    First,
+    Second,
+}
+
 pub struct Sample {
     pub value: f64,
     each: Vec<f64>,
@@ -28,10 +36,18 @@ impl Sample {
     }
 
     /// How far apart the two values would lie by chance one time in a hundred, by Welch's test.
-    pub fn margin_from(&self, other: &Self) -> Option<f64> {
+    pub fn margin_from(&self, other: &Self, noise: Noise) -> Option<f64> {
         let (a, b) = (self.variance()?, other.variance()?);
+        let both_as = |variance: f64, own: &Self, other: &Self| {
+            student_99(own.len() as f64 - 1.0) * (variance * (1.0 + own.len() as f64 / other.len() as f64)).sqrt()
+        };
         let weights = a * a / (self.len() - 1) as f64 + b * b / (other.len() - 1) as f64;
-        Some(if weights > 0.0 { student_99((a + b).powi(2) / weights) * (a + b).sqrt() } else { 0.0 })
+        Some(match noise {
+            Noise::First => both_as(a, self, other),
+            Noise::Second => both_as(b, other, self),
+            Noise::Both if weights > 0.0 => student_99((a + b).powi(2) / weights) * (a + b).sqrt(),
+            Noise::Both => 0.0,
+        })
     }
 }
 
@@ -42,7 +58,9 @@ mod tests {
     #[test]
     fn the_margin_is_welchs() {
         let sample = |each: [f64; 3]| Sample::mean_of(each.into()).unwrap();
-        let margin = sample([9.0, 10.0, 11.0]).margin_from(&sample([19.0, 20.0, 21.0])).unwrap();
+        let margin = sample([9.0, 10.0, 11.0]).margin_from(&sample([19.0, 20.0, 21.0]), Noise::Both).unwrap();
         assert!((margin - 4.604 * (2f64 / 3.0).sqrt()).abs() < 0.01);
+        let margin = sample([9.0, 10.0, 11.0]).margin_from(&sample([9.0, 10.0, 99.0]), Noise::First).unwrap();
+        assert!((margin / (9.925 * (2f64 / 3.0).sqrt()) - 1.0).abs() < 0.01);
     }
 }

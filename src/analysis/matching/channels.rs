@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::Series;
-use crate::trace::{Events, Group, Op, Timeline};
+use crate::trace::{Communicator, Events, Group, Op, Timeline};
 use crate::units::Rank;
 
 pub fn assign(timeline: &mut Timeline, matched: &[Series]) {
@@ -19,6 +19,7 @@ pub fn assign(timeline: &mut Timeline, matched: &[Series]) {
         let listed = recorded.and_then(|recorded| recorded.ranks.clone()).filter(|_| !series.inferred);
         let group = Group {
             ranks: listed.unwrap_or(ranks),
+            size: recorded.and_then(Communicator::known_size).filter(|_| !series.inferred),
             label: recorded.and_then(|recorded| recorded.label.clone()),
             inferred: series.inferred,
         };
@@ -58,8 +59,11 @@ pub fn assign(timeline: &mut Timeline, matched: &[Series]) {
             };
             let recorded = timeline.communicators[id as usize].clone();
             if let Some(ranks) = recorded.ranks.filter(|ranks| ranks.len() > 1) {
-                let channel =
-                    Some(channel_of(timeline, &mut groups, Group { ranks, label: recorded.label, inferred: false }));
+                let channel = Some(channel_of(
+                    timeline,
+                    &mut groups,
+                    Group { size: Some(ranks.len()), ranks, label: recorded.label, inferred: false },
+                ));
                 timeline.tracks[track].ops.push(Op { channel, ..op });
             }
         }
@@ -68,6 +72,7 @@ pub fn assign(timeline: &mut Timeline, matched: &[Series]) {
 
 /// Series of the same ranks are one group, unless their labels differ.
 fn channel_of(timeline: &mut Timeline, groups: &mut BTreeMap<Vec<Rank>, Vec<u32>>, group: Group) -> u32 {
+    let recorded_size = group.size;
     let alike = groups.entry(group.ranks.clone()).or_default();
     let known = alike
         .iter()
@@ -77,5 +82,7 @@ fn channel_of(timeline: &mut Timeline, groups: &mut BTreeMap<Vec<Rank>, Vec<u32>
         alike.push(timeline.groups.len() as u32);
         timeline.add_group(group)
     });
+    let size = &mut timeline.groups[index as usize].size;
+    *size = recorded_size.max(*size);
     timeline.add_channel(index)
 }

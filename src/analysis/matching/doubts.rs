@@ -1,6 +1,6 @@
 //! What matching left unsure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
@@ -15,14 +15,60 @@ pub fn of(timeline: &Timeline, matched: &[Series]) -> Vec<Warning> {
     let nested = nested(timeline).map(|ranks| Warning::GroupsNested(ranks.to_vec()));
     let unplaced = timeline.tracks.par_iter().filter(|track| has_unplaced_series(timeline, track));
     let unplaced: Vec<Rank> = unplaced.map(|track| track.rank).collect();
-    let undecided = if unplaced.is_empty() {
+    let deserted = deserted(timeline);
+    // Where groups are recorded, advice on recording them would mislead.
+    let is_explained = |rank: &Rank| {
+        !timeline.communicators.is_empty() && (timeline.lacks_ranks() || deserted.binary_search(rank).is_ok())
+    };
+    let (orphaned, undecided): (Vec<Rank>, Vec<Rank>) = unplaced.into_iter().partition(is_explained);
+    let orphaned = if timeline.lacks_ranks() { orphaned } else { deserted };
+    let lacks_ranks = timeline.lacks_ranks() || !orphaned.is_empty();
+    let undecided = if !undecided.is_empty() {
+        Some(Warning::GroupsUndecided(undecided))
+    } else if orphaned.is_empty() {
         let groups: Vec<Vec<usize>> = matched.iter().map(Series::sorted_tracks).collect();
         let islands = sets::islands(timeline.tracks.len(), &groups);
         (islands > 1).then_some(Warning::Disconnected { islands })
     } else {
-        Some(Warning::GroupsUndecided(unplaced))
+        None
     };
-    [inferred, nested, undecided].into_iter().flatten().collect()
+    let renumbered = (lacks_ranks && timeline.ranks_assumed).then(|| Warning::RanksAssumed {
+        why: "the files record no rank numbers and some are missing, so these numbers may not be the job's",
+        given: "go by host, device and process id".to_owned(),
+    });
+    let orphaned = (!orphaned.is_empty()).then_some(Warning::MissingPartners(orphaned));
+    [inferred, nested, orphaned, undecided, renumbered].into_iter().flatten().collect()
+}
+
+/// The ranks in a communicator that has more members than files, or that send in one where no other has a file.
+fn deserted(timeline: &Timeline) -> Vec<Rank> {
+    let used = |track: &Track| -> BTreeSet<(usize, bool)> {
+        let ops = track.ops.iter().filter(|op| op.kind.is_communication());
+        ops.filter_map(|op| Some((op.clues.communicator? as usize, op.kind.is_point_to_point()))).collect()
+    };
+    let used: Vec<_> = timeline.tracks.iter().map(used).collect();
+    let mut members = vec![BTreeSet::new(); timeline.communicators.len()];
+    for (track, used) in used.iter().enumerate() {
+        used.iter().for_each(|&(id, _)| _ = members[id].insert(track));
+    }
+    let lacks_members = |&(id, sends): &(usize, bool)| {
+        let communicator = &timeline.communicators[id];
+        match &communicator.ranks {
+            Some(ranks) => ranks.iter().any(|&rank| timeline.track_of(rank).is_none()),
+            // A rank's capture may hold no send of a larger communicator, though its file is here.
+            None if sends => members[id].len() == 1 && communicator.size.is_none_or(|size| size == 2),
+            None => communicator.known_size().is_some_and(|size| members[id].len() < size),
+        }
+    };
+    // A few events may just lie beyond a partner's capture.
+    let is_deserted = |(track, used): &(&Track, &BTreeSet<(usize, bool)>)| {
+        let lacking: Vec<usize> = used.iter().filter(|used| lacks_members(used)).map(|&(id, _)| id).collect();
+        let is_lacking = |event: &&Event| {
+            track.ops[event.op as usize].clues.communicator.is_some_and(|id| lacking.contains(&(id as usize)))
+        };
+        !lacking.is_empty() && track.events.loaded().iter().filter(is_lacking).nth(tight::FEWEST - 1).is_some()
+    };
+    timeline.tracks.iter().zip(&used).filter(is_deserted).map(|(track, _)| track.rank).collect()
 }
 
 /// The first inferred group that holds another.

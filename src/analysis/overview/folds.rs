@@ -59,11 +59,8 @@ pub fn of(timeline: &Timeline, findings: &Findings, overview: &Overview) -> Vec<
     for straggler in &findings.stragglers {
         blamed.extend((!blamed.contains(&straggler.track)).then_some(straggler.track));
     }
-    let slow_hosts = findings.links.slow_hosts.concat();
-    let behaviour = |track: usize| {
-        let on_slow_host = timeline.tracks[track].host.as_ref().is_some_and(|host| slow_hosts.contains(host));
-        (track, Behaviour::new(&overview.tracks[track], overview, on_slow_host))
-    };
+    let on_slow_host = findings.links.on_slow_hosts(timeline);
+    let behaviour = |track: usize| (track, Behaviour::new(&overview.tracks[track], overview, on_slow_host[track]));
     let others: Vec<_> = (0..ranks).filter(|track| !blamed.contains(track)).map(behaviour).collect();
     let mut tolerance = TOLERANCE;
     let mut sets = loop {

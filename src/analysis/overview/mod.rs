@@ -109,7 +109,7 @@ pub fn overview(timeline: &Timeline, findings: &Findings, budget: u64) -> Result
         extent,
         bins,
         columns,
-        counts_pairs: findings.skews.kinds.iter().all(|kind| !kind.has_collectives),
+        counts_pairs: findings.skews.kinds.iter().all(|kind| !kind.all.has_collectives),
         tracks: (0..ranks).map(view).collect(),
         folds: Vec::new(),
         skews: FxHashMap::default(),

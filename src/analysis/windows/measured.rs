@@ -62,11 +62,7 @@ impl Builder<'_> {
 pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails> {
     let places = Places::new(timeline, layout.ranks_per_node)?;
     // Traffic that was not matched would pass for idle time.
-    if let Some(why) = timeline
-        .warnings
-        .iter()
-        .find(|warning| matches!(warning, Warning::GroupsUndecided(_) | Warning::Disconnected { .. }))
-    {
+    if let Some(why) = timeline.warnings.iter().find(|warning| warning.leaves_traffic_unplaced()) {
         bail!("the windows of {} would be too long, since {why}", timeline.files());
     }
     let labels = labels::of_groups(timeline, &places, layout)?;

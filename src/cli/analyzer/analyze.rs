@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::input::Input;
 use super::output;
-use super::period::Period;
+use super::period::{Period, with_unit};
 use crate::analysis::{self, Options};
 use crate::report;
 use crate::units::Nanos;
@@ -19,7 +19,7 @@ pub struct Args {
     #[command(flatten)]
     input: Input,
 
-    /// List occurrences with more skew than this, in microseconds
+    /// List occurrences with more skew than this. Microseconds, or with a unit: 2ms
     #[arg(long, value_name = "US", default_value = "500", value_parser = microseconds, allow_negative_numbers = true)]
     threshold: Nanos,
 
@@ -41,7 +41,10 @@ pub struct Args {
 
 fn microseconds(text: &str) -> Result<Nanos, &'static str> {
     let micros = text.parse::<f64>().ok().filter(|micros| micros.is_finite() && *micros >= 0.0);
-    micros.map(|micros| Nanos::from_f64(micros * 1e3)).ok_or("give a number of microseconds, 0 or more")
+    micros
+        .map(|micros| Nanos::from_f64(micros * 1e3))
+        .or_else(|| with_unit(text))
+        .ok_or("give a number of microseconds, 0 or more, or a time such as 2ms")
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::input::{ClockChoice, prepared};
 use super::output;
-use crate::analysis::compare::{self, Run};
+use crate::analysis::compare::{self, Gate, Outcome, Run};
 use crate::cli::values::number_within;
 use crate::import::Inputs;
 use crate::report;
@@ -23,7 +23,7 @@ pub struct Args {
     /// The run to hold against it
     b: PathBuf,
 
-    /// Exit 1 if B's iterations are longer by more than this, and by more than the noise
+    /// Exit 1 if B's iterations are longer by more than this, and by more than the noise, or if a run did not finish
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     fail_above: Option<f64>,
 
@@ -43,25 +43,25 @@ fn load(path: &Path) -> Result<Run> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut comparison = compare::compare(&[load(&args.a)?, load(&args.b)?])?;
-    if let Some(limit) = args.fail_above {
-        comparison.hold_to(limit);
-    }
+    let comparison = compare::compare(&[load(&args.a)?, load(&args.b)?], args.fail_above)?;
     output::warn(&comparison.warnings);
     if args.json {
         output::print_json(&report::json::Versioned::new(&comparison))?;
     } else {
         output::print(|out| report::compare::text(out, [&args.a, &args.b], &comparison))?;
     }
-    let Some(limit) = args.fail_above else { return Ok(()) };
-    // A gate that could not measure must not pass.
-    if comparison.metrics[0].noise_percent.is_none() {
-        bail!("--fail-above needs 2 iterations or more in both {} and {}", args.a.display(), args.b.display());
-    }
-    match comparison.slower_by() {
-        Some(percent) if percent > limit => {
-            bail!("{} is {percent:.1}% slower than {}, and --fail-above is {limit}", args.b.display(), args.a.display())
+    let Some(Gate { limit_percent, outcome }) = comparison.gate else { return Ok(()) };
+    let (a, b) = (args.a.display(), args.b.display());
+    match (outcome, comparison.metrics[0].change_percent) {
+        (Outcome::Pass | Outcome::Unsure, _) => Ok(()),
+        (Outcome::Fail, Some(percent)) => {
+            bail!("{b} is {percent:.1}% slower than {a}, and --fail-above is {limit_percent}")
         }
-        _ => Ok(()),
+        // A gate that could not measure must not pass.
+        _ if comparison.complete == [true; 2] => bail!("--fail-above needs 2 iterations or more in both {a} and {b}"),
+        _ => {
+            let stopped = if comparison.complete[0] { b } else { a };
+            bail!("{stopped} did not finish, so --fail-above cannot pass; `skewbench analyze` shows how far it got")
+        }
     }
 }

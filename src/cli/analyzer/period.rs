@@ -28,10 +28,13 @@ impl Period {
 }
 
 fn time(text: &str) -> Result<Nanos, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
-    let length = seconds.or_else(|| humantime::parse_duration(text).ok());
-    length
-        .and_then(|length| length.as_nanos().try_into().ok())
-        .map(Nanos)
+    let seconds = text.parse::<f64>().ok().filter(|seconds| (0.0..9e9).contains(seconds));
+    seconds
+        .map(|seconds| Nanos::from_f64(seconds * 1e9))
+        .or_else(|| with_unit(text))
         .ok_or("give seconds, or a time such as 250ms")
+}
+
+pub fn with_unit(text: &str) -> Option<Nanos> {
+    humantime::parse_duration(text).ok()?.as_nanos().try_into().ok().map(Nanos)
 }

@@ -209,6 +209,7 @@ impl Builder {
         let group = *self.groups.entry(record).or_insert_with_key(|record| {
             timeline.add_group(Group {
                 ranks: record.ranks().collect(),
+                size: Some(record.size as usize),
                 label: Some(record.label.clone()),
                 inferred: false,
             })

@@ -62,6 +62,7 @@ pub fn of(contents: &Contents<'_>, ops: &[&Op]) -> Value {
 }
 
 fn ranks(&Contents { timeline, findings, overview, .. }: &Contents<'_>) -> Value {
+    let on_slow_host = findings.links.on_slow_hosts(timeline);
     let rank = |index: usize| {
         let track = &timeline.tracks[index];
         json!({
@@ -72,6 +73,7 @@ fn ranks(&Contents { timeline, findings, overview, .. }: &Contents<'_>) -> Value
             "clock_error": timeline.clock_error_between(0, index as u32),
             "straggler": findings.stragglers.iter().any(|straggler| straggler.track == index),
             "hung": findings.hang.iter().flat_map(|hang| &hang.culprits).any(|culprit| culprit.rank == track.rank),
+            "slow_host": on_slow_host[index],
             "split": overview.tracks[index].total.0,
         })
     };
@@ -108,7 +110,7 @@ fn kinds(&Contents { timeline, findings, overview, .. }: &Contents<'_>) -> Value
             "skew": kind.all.skew,
             "wait": kind.all.wait,
             "transfer": kind.all.transfer,
-            "pairs": !kind.has_collectives,
+            "pairs": !kind.all.has_collectives,
             "histogram": overview.skews.get(&kind.name).cloned().unwrap_or_default(),
         })
     });

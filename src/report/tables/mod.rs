@@ -109,7 +109,9 @@ impl<'a> Run<'a> {
             .text("label", |row| group(row).label.as_deref())
             .bool("inferred", |row| group(row).inferred)
             .int("members", |row| Some(row.members))
-            .int("missing_members", |row| group(row).ranks.len().checked_sub(row.members as usize))
+            .int("missing_members", |row| {
+                group(row).size.unwrap_or(group(row).ranks.len()).checked_sub(row.members as usize)
+            })
             .int("bytes", |row| row.bytes)
             .time("start_ns", |row| row.span.start)
             .time("last_start_ns", |row| row.last_start)

@@ -48,6 +48,11 @@ impl fmt::Display for Warning {
                 "missing {} of {world_size}: skew is a lower bound, and a missing rank cannot be named. Give every rank's file",
                 list(ranks)
             ),
+            Self::MissingPartners(ranks) => write!(
+                f,
+                "some communication of {} is with ranks that have no file here, so skew is a lower bound and the job's cost cannot be replayed. Give every rank's file",
+                list(ranks)
+            ),
             Self::Simulated => f.write_str("this run was simulated, not measured"),
             Self::Oversubscribed { host, ranks, cores } => write!(
                 f,
@@ -116,6 +121,13 @@ impl fmt::Display for Warning {
             Self::UnequalCounts(files) => write!(f, "unequal counts: {} has kernels whose partners are missing, and a window that holds one is too long. Capture the same iterations everywhere", paths(files)),
             Self::DifferentWorkloads(what) => write!(f, "the runs are of different workloads, so a change need not be the cluster's: they differ in {what}"),
             Self::NoSizes(file) => write!(f, "{} records no message sizes (a CSV would in a `Size(bytes)` column), so circuits have none", file.display()),
+            Self::WaitsForMissing { group, missing, factor } => write!(
+                f,
+                "collectives of {} take {factor:.2} times as long as those of like groups. Suspect {}, whose time is not on record: a late member and a slow link look alike without it",
+                list(group),
+                if missing.is_empty() { "a missing member".to_owned() } else { list(missing) }
+            ),
+            Self::Unfinished(run) => write!(f, "run {run} did not finish; what it measured was used"),
             Self::MostRanksSlow => f.write_str("most ranks are slower than a few fast ones; check that those few have the same work to do"),
         }
     }

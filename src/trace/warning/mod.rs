@@ -43,6 +43,8 @@ pub enum Warning {
         ranks: Vec<Rank>,
         world_size: u32,
     },
+    /// These ranks communicate with others that have no file.
+    MissingPartners(Vec<Rank>),
     Simulated,
     Oversubscribed {
         host: String,
@@ -110,9 +112,17 @@ pub enum Warning {
         length: Nanos,
     },
     MostRanksSlow,
+    /// A group that lacks members looks slow. `missing` has those whose rank is known.
+    WaitsForMissing {
+        group: Vec<Rank>,
+        missing: Vec<Rank>,
+        factor: f64,
+    },
     /// These files have events that the others lack.
     UnequalCounts(Vec<PathBuf>),
     NoSizes(PathBuf),
+    /// Which of two runs.
+    Unfinished(char),
     /// In what two runs differ.
     DifferentWorkloads(String),
 }
@@ -133,7 +143,16 @@ impl Warning {
 
     /// Whether a part of the job is unseen, so that it can be neither cleared nor replayed.
     pub fn leaves_job_partial(&self) -> bool {
-        matches!(self, Self::MissingRanks { .. } | Self::GroupsUndecided(_) | Self::Disconnected { .. })
+        self.is_of_missing_ranks() || self.leaves_traffic_unplaced()
+    }
+
+    pub fn is_of_missing_ranks(&self) -> bool {
+        matches!(self, Self::MissingRanks { .. } | Self::MissingPartners(_))
+    }
+
+    /// Whether whole series of communication are in no group, or groups may be parts of real ones.
+    pub fn leaves_traffic_unplaced(&self) -> bool {
+        matches!(self, Self::MissingPartners(_) | Self::GroupsUndecided(_) | Self::Disconnected { .. })
     }
 }
 
@@ -160,12 +179,12 @@ kinds! {
     Self::NoCommunication(_) => "no_communication",
     Self::MissingTable { .. } => "missing_table",
     Self::MpiCalls => "mpi_calls",
-    Self::Incomplete { .. } => "incomplete",
+    Self::Incomplete { .. } | Self::Unfinished(_) => "incomplete",
     Self::DamagedEvents { .. } => "damaged_events",
     Self::RanksAssumed { .. } => "ranks_assumed",
     Self::NoBaseTime { .. } => "no_base_time",
     Self::SharedHostName(_) => "shared_host_name",
-    Self::MissingRanks { .. } => "missing_ranks",
+    Self::MissingRanks { .. } | Self::MissingPartners(_) => "missing_ranks",
     Self::Simulated => "simulated",
     Self::Oversubscribed { .. } => "oversubscribed",
     Self::SharedGpu { .. } => "shared_gpu",
@@ -185,7 +204,7 @@ kinds! {
     Self::ClocksRough { .. } => "clocks_rough",
     Self::GroupsNested(_) => "groups_nested",
     Self::Unmatched { .. } => "unmatched_events",
-    Self::TooLittleEvidence(_) => "too_little_evidence",
+    Self::TooLittleEvidence(_) | Self::WaitsForMissing { .. } => "too_little_evidence",
     Self::SingleStall { .. } => "single_stall",
     Self::MostRanksSlow => "most_ranks_slow",
     Self::UnequalCounts(_) => "unequal_counts",

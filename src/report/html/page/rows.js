@@ -110,16 +110,17 @@ export class RowChart {
 
   /** @param {Row} row */
   label({ tracks, fold, isInner }) {
-    const { rank, host, straggler, hung } = this.run.ranks[tracks[0]];
+    const { rank, host, straggler, hung, slow_host } = this.run.ranks[tracks[0]];
     const { ranks, outlier } = this.run.folds[fold];
     /** @type {HTMLElement} */
     let label;
     if (tracks.length > 1) {
       label = button("", capitalised(ranks), () => this.toggle(fold));
       label.ariaExpanded = String(this.opened.has(fold));
-      label.append(el("b", "", counted(tracks.length, "rank")), el("small", "", ranks.replace("ranks ", "")));
+      const mark = slow_host && el("mark", "", "slow link");
+      fill(label, [el("b", "", counted(tracks.length, "rank")), mark, el("small", "", ranks.replace("ranks ", ""))]);
     } else {
-      const blame = hung ? "hung" : straggler && "straggler";
+      const blame = hung ? "hung" : straggler ? "straggler" : slow_host && "slow link";
       const mark = blame ? el("mark", "", blame) : outlier && el("mark", "plain", "outlier");
       label = el("div", isInner ? "inner" : "", el("b", "", `Rank ${rank}`), mark, el("small", "", host));
       label.title = nameOf(this.run, tracks);

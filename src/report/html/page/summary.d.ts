@@ -49,6 +49,7 @@ export interface Rank {
   clock_error: number;
   straggler: boolean;
   hung: boolean;
+  slow_host: boolean;
   /** Compute, transfer, wait and unmatched communication. */
   split: number[];
 }

@@ -1,0 +1,44 @@
+//! Whether B is slower than A by more than it may be.
+
+use serde::Serialize;
+
+use super::Change;
+use crate::trace::Warning;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Pass,
+    /// Beyond both the limit and the noise.
+    Fail,
+    /// Not beyond the noise, which is wide enough to hide more than the limit.
+    Unsure,
+    /// A run did not finish, or has too few iterations for its noise to be known.
+    Unmeasured,
+}
+
+#[derive(Serialize)]
+pub struct Gate {
+    pub limit_percent: f64,
+    pub outcome: Outcome,
+}
+
+impl Gate {
+    pub(super) fn new(limit_percent: f64, time: &Change, complete: [bool; 2]) -> Self {
+        let outcome = match time.change_percent.zip(time.noise_percent).filter(|_| complete == [true; 2]) {
+            None => Outcome::Unmeasured,
+            Some((change, _)) if time.worse && change > limit_percent => Outcome::Fail,
+            Some((change, noise)) if noise > limit_percent && change + noise > limit_percent => Outcome::Unsure,
+            Some(_) => Outcome::Pass,
+        };
+        Self { limit_percent, outcome }
+    }
+
+    pub(super) fn doubt(&self, time: &Change) -> Option<Warning> {
+        let (noise, limit) = (time.noise_percent.filter(|_| self.outcome == Outcome::Unsure)?, self.limit_percent);
+        Some(Warning::TooLittleEvidence(format!(
+            "the noise of {noise:.1}% is more than the limit of {limit}%, so B could be slower than that and pass. \
+             Measure more iterations, on quiet hosts"
+        )))
+    }
+}
