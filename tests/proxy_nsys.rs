@@ -4,7 +4,6 @@
 
 mod common;
 
-use std::io::Write;
 use std::process::Command;
 
 use common::{Scratch, run};
@@ -26,8 +25,7 @@ fn number(value: &Value, field: &str) -> i64 {
 fn agrees(program: &str, flags: &str, export_flag: &str) {
     let says = |program: &str| Command::new(program).arg("--version").output().map(|output| output.stdout);
     if says("nsys").is_err() || !says("ompi_info").is_ok_and(|version| version.starts_with(b"Open MPI")) {
-        // Written directly, since the test harness hides what a passing test prints.
-        return std::io::stderr().write_all(b"skipped: nsys or Open MPI is not on PATH\n").unwrap();
+        return common::skipped("nsys or Open MPI is not on PATH");
     }
     let scratch = Scratch::new();
     let job = scratch.mpirun(program, &[(4, &format!("{FLAGS} -r {RUNS} {flags}"))]);

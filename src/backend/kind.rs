@@ -29,7 +29,29 @@ pub enum Kind {
     Oneccl,
 }
 
+struct Facts {
+    name: &'static str,
+    is_mpi: bool,
+    on_gpu: bool,
+}
+
 impl Kind {
+    fn facts(self) -> Facts {
+        match self {
+            Self::MpiCpu => Facts { name: "mpi_cpu", is_mpi: true, on_gpu: false },
+            #[cfg(feature = "nccl")]
+            Self::Nccl => Facts { name: "nccl", is_mpi: false, on_gpu: true },
+            #[cfg(feature = "mpi_gpu_cuda")]
+            Self::MpiGpuCuda => Facts { name: "mpi_gpu_cuda", is_mpi: true, on_gpu: true },
+            #[cfg(feature = "rccl")]
+            Self::Rccl => Facts { name: "rccl", is_mpi: false, on_gpu: true },
+            #[cfg(feature = "mpi_gpu_hip")]
+            Self::MpiGpuHip => Facts { name: "mpi_gpu_hip", is_mpi: true, on_gpu: true },
+            #[cfg(feature = "oneccl")]
+            Self::Oneccl => Facts { name: "oneccl", is_mpi: false, on_gpu: false },
+        }
+    }
+
     /// What `--backend` defaults to: the one beside `mpi_cpu`, and none where there are several.
     pub fn implied() -> Option<Self> {
         match Self::value_variants() {
@@ -39,52 +61,31 @@ impl Kind {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::MpiCpu => "mpi_cpu",
-            #[cfg(feature = "nccl")]
-            Self::Nccl => "nccl",
-            #[cfg(feature = "mpi_gpu_cuda")]
-            Self::MpiGpuCuda => "mpi_gpu_cuda",
-            #[cfg(feature = "rccl")]
-            Self::Rccl => "rccl",
-            #[cfg(feature = "mpi_gpu_hip")]
-            Self::MpiGpuHip => "mpi_gpu_hip",
-            #[cfg(feature = "oneccl")]
-            Self::Oneccl => "oneccl",
-        }
+        self.facts().name
     }
 
     /// What DLNetBench sends on this backend: f32 on those of MPI, and bf16 on NCCL, RCCL and oneCCL.
     pub fn dlnetbench_dtype(self) -> Dtype {
-        match self {
-            Self::MpiCpu => Dtype::F32,
-            #[cfg(feature = "oneccl")]
-            Self::Oneccl => Dtype::Bf16,
-            #[cfg(feature = "nccl")]
-            Self::Nccl => Dtype::Bf16,
-            #[cfg(feature = "mpi_gpu_cuda")]
-            Self::MpiGpuCuda => Dtype::F32,
-            #[cfg(feature = "rccl")]
-            Self::Rccl => Dtype::Bf16,
-            #[cfg(feature = "mpi_gpu_hip")]
-            Self::MpiGpuHip => Dtype::F32,
-        }
+        if self.facts().is_mpi { Dtype::F32 } else { Dtype::Bf16 }
     }
 
     /// Whether communication overlaps compute only if MPI allows threads.
     pub fn needs_threads(self) -> bool {
-        match self {
-            #[cfg(feature = "nccl")]
-            Self::Nccl => false,
-            #[cfg(feature = "rccl")]
-            Self::Rccl => false,
-            _ => true,
-        }
+        self.facts().is_mpi
     }
 
-    /// Whether its library may be called from one thread only, so that nothing overlaps.
+    /// Whether nothing overlaps. On host memory that takes threads, which only MPI promises to allow.
     pub fn is_serial(self) -> bool {
-        self.name() == "oneccl"
+        matches!(self.facts(), Facts { is_mpi: false, on_gpu: false, .. })
+    }
+
+    /// Why it cannot be given devices, where its name would make one expect that it can.
+    pub fn refuses_devices(self) -> Option<&'static str> {
+        match self {
+            #[cfg(feature = "oneccl")]
+            Self::Oneccl => Some(super::oneccl::NO_GPU_BUFFERS),
+            _ => None,
+        }
     }
 
     /// The host memory that a rank needs for `plan`.
@@ -92,18 +93,10 @@ impl Kind {
         // On each stream, MPI reduces through scratch memory as large as the message. It may also
         // copy a GPU's message to the host.
         let largest_pieces: u64 = plan.lanes.iter().map(|lane| lane.largest_piece as u64).sum();
-        match self {
-            Self::MpiCpu => plan.arena_bytes() + largest_pieces,
-            #[cfg(feature = "nccl")]
-            Self::Nccl => 0,
-            #[cfg(feature = "mpi_gpu_cuda")]
-            Self::MpiGpuCuda => 2 * largest_pieces,
-            #[cfg(feature = "rccl")]
-            Self::Rccl => 0,
-            #[cfg(feature = "mpi_gpu_hip")]
-            Self::MpiGpuHip => 2 * largest_pieces,
-            #[cfg(feature = "oneccl")]
-            Self::Oneccl => Self::MpiCpu.host_bytes(plan),
+        match self.facts() {
+            Facts { on_gpu: false, .. } => plan.arena_bytes() + largest_pieces,
+            Facts { is_mpi: true, .. } => 2 * largest_pieces,
+            Facts { is_mpi: false, .. } => 0,
         }
     }
 

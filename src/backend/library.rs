@@ -23,7 +23,6 @@ pub struct Wanted<'a> {
 }
 
 /// Never unloaded: vendors' libraries leave threads and exit handlers behind.
-#[derive(Clone)]
 pub struct Loaded {
     what: &'static str,
     path: PathBuf,
@@ -90,22 +89,21 @@ impl Loaded {
 /// Declares a table of a library's C functions, and `from`, which finds them all in a `Loaded`.
 /// Whoever uses it vouches for the signatures.
 macro_rules! functions {
-    (struct $table:ident { $(fn $name:ident($($argument:ty),*) -> $result:ty;)* }) => {
+    ($visibility:vis struct $table:ident { $(fn $name:ident($($argument:ty),*) -> $result:ty;)* }) => {
         #[allow(non_snake_case)]
         #[derive(Clone, Copy)]
-        struct $table {
-            $($name: unsafe extern "C" fn($($argument),*) -> $result,)*
+        $visibility struct $table {
+            $($visibility $name: unsafe extern "C" fn($($argument),*) -> $result,)*
         }
 
         impl $table {
-            fn from(library: &$crate::backend::library::Loaded) -> anyhow::Result<Self> {
+            $visibility fn from(library: &$crate::backend::library::Loaded) -> anyhow::Result<Self> {
                 // SAFETY: the signatures are those of the vendor's header.
                 unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
             }
         }
     };
 }
-#[cfg_attr(not(feature = "_gpu"), allow(unused_imports))]
 pub(super) use functions;
 
 /// A library's message.

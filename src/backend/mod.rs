@@ -9,16 +9,16 @@ mod hip;
 mod host;
 mod kind;
 #[cfg(feature = "_loader")]
-#[cfg_attr(not(feature = "_gpu"), allow(dead_code, unused_macros))]
 mod library;
 pub mod meters;
 mod mpi;
 #[cfg(feature = "oneccl")]
-pub mod oneccl;
+mod oneccl;
 mod plan;
 pub mod process;
 mod progress;
 mod sums;
+mod threads;
 
 use std::sync::Arc;
 

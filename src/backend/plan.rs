@@ -59,17 +59,19 @@ impl Blocks {
 }
 
 impl Call {
-    /// Whether it suits a group of `members`, and reads and writes just so many bytes.
-    pub fn fits(&self, members: u32, dtype: Dtype, read: usize, written: usize) -> bool {
+    /// Fails unless it suits a group of `members`, and reads and writes just so many bytes.
+    pub fn check_fit(&self, members: u32, dtype: Dtype, read: usize, written: usize) -> Result<()> {
         let has_all_blocks = match self {
             Self::UnevenAllToAll { send, recv } => [send, recv].map(|b| b.counts.len()) == [members as usize; 2],
             _ => true,
         };
-        has_all_blocks && self.bytes(members, dtype) == (read, written)
+        let fits = has_all_blocks && self.bytes(members, dtype) == (read, written);
+        ensure!(fits, "{self:?} does not fit its buffers or its group");
+        Ok(())
     }
 
     /// How many bytes it reads and how many it writes.
-    pub fn bytes(&self, members: u32, dtype: Dtype) -> (usize, usize) {
+    fn bytes(&self, members: u32, dtype: Dtype) -> (usize, usize) {
         let members = members as usize;
         let total = |blocks: &Blocks| blocks.counts.iter().sum::<i32>() as usize;
         let (send, recv) = match *self {
@@ -99,6 +101,13 @@ pub struct Transfer {
     pub group: Group,
     pub dtype: Dtype,
     pub pieces: Vec<Piece>,
+}
+
+impl Transfer {
+    /// The context for a library's error.
+    pub fn failure(&self, step: StepId) -> String {
+        format!("step {step} failed in its {} group", self.group.label.name())
+    }
 }
 
 /// A stream that communicates.
@@ -169,11 +178,6 @@ impl Plan {
             connections,
             warning,
         })
-    }
-
-    /// How many steps and waits `stream` is given in an iteration. A queue that long never blocks.
-    pub fn commands_on(&self, stream: Stream) -> usize {
-        self.program.steps.iter().filter(|step| step.stream == stream).map(|step| 1 + step.after.len()).sum()
     }
 
     pub fn arena_bytes(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! The process's clock, and the settings that keep the C library out of the measurement.
+//! The process's host and clock, and the settings that keep the C library out of the measurement.
 #![allow(unsafe_code)]
 
 use std::num::NonZeroU64;
@@ -7,6 +7,13 @@ use rustix::thread::{clock_nanosleep_absolute, set_current_timer_slack};
 use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use crate::units::Nanos;
+
+/// Why taking a lock cannot fail.
+pub const NO_PANIC: &str = "a panic ends the process, so no lock is poisoned";
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
 
 pub fn now() -> Nanos {
     let time = clock_gettime(ClockId::Monotonic);

@@ -4,10 +4,9 @@ use std::sync::{Condvar, Mutex};
 
 use anyhow::{Result, bail};
 
+use super::process::NO_PANIC;
 use crate::units::Span;
 use crate::workload::StepId;
-
-pub const NO_PANIC: &str = "a panic ends the process, so no lock is poisoned";
 
 struct State {
     ended: Vec<Option<Span>>,

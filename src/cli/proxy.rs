@@ -101,9 +101,8 @@ impl ProxyArgs {
         if !self.run.endless {
             self.run.length.check_reaches(&job.injections)?;
         }
-        #[cfg(feature = "oneccl")]
-        if self.run.backend == backend::Kind::Oneccl && !self.run.devices.is_empty() {
-            return Err(usage(format!("{}. Leave out --devices", backend::oneccl::NO_GPU_BUFFERS)));
+        if let Some(why) = self.run.backend.refuses_devices().filter(|_| !self.run.devices.is_empty()) {
+            return Err(usage(format!("{why}. Leave out --devices")));
         }
         Ok(job)
     }

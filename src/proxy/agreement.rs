@@ -3,8 +3,9 @@
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::{console, machine};
+use super::console;
 use crate::backend::World;
+use crate::backend::process::host_name;
 use crate::text::printable;
 use crate::trace::summary::Summary;
 use crate::units::Rank;
@@ -31,7 +32,7 @@ pub fn report(error: &anyhow::Error, place: Option<&str>) -> Stopped {
 }
 
 fn place(world: &World) -> String {
-    format!("rank {} on {}", world.rank(), machine::host_name())
+    format!("rank {} on {}", world.rank(), host_name())
 }
 
 /// All ranks call this together. If any has failed, the lowest of those says why, and all stop.

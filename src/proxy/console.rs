@@ -23,6 +23,10 @@ pub fn notice(text: &str) {
     let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
+pub fn warn(message: &str) {
+    notice(&printable(&format!("warning: {message}")));
+}
+
 pub fn header(
     world: &World,
     job: &Job,
@@ -51,7 +55,7 @@ pub fn header(
     lines.extend(job.describe());
     lines.push(format!("Results:    {}", out.display()));
     lines.iter().for_each(|line| result(&printable(line)));
-    summary.warnings.iter().for_each(|note| notice(&printable(&format!("warning: {}", note.message))));
+    summary.warnings.iter().for_each(|note| warn(&note.message));
 }
 
 fn describe_gpu(gpu: &GpuRecord) -> String {

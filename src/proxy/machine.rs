@@ -4,6 +4,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::World;
+use crate::backend::process::host_name;
 use crate::trace::Warning;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,10 +15,6 @@ pub struct Machine {
     pub cores: u32,
     /// Those that this rank may use.
     pub own_cores: u32,
-}
-
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// Processes read the same clock if they share a boot and a time namespace.

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, getrlimit};
 
-use super::machine::host_name;
 use crate::backend::World;
+use crate::backend::process::host_name;
 use crate::text::counted;
 use crate::units::{Bytes, MIB};
 

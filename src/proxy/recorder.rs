@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
+use crate::backend::process::NO_PANIC;
 use crate::run::folder::trace_path;
 use crate::run::tally::Tally;
 use crate::trace::native::{LastState, Writer, tail};
@@ -80,7 +81,7 @@ impl Recorder {
     }
 
     fn records(&self) -> MutexGuard<'_, Records> {
-        self.records.lock().expect("a panic ends the process")
+        self.records.lock().expect(NO_PANIC)
     }
 
     /// Those in the trace, while it is open.

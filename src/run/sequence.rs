@@ -5,7 +5,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use crate::trace::native::{GroupRecord, OpRecord, Sequence};
-use crate::units::OpKind;
+use crate::units::{OpKind, Rank};
 use crate::workload::{Action, Group, Program};
 
 /// Each step gives one operation that is not fused, so a step's span is that operation's.
@@ -44,6 +44,11 @@ pub fn sequence_of(program: &Program) -> Sequence {
 
 pub fn group_record(Group { label, first, stride, size }: Group) -> GroupRecord {
     GroupRecord { label: label.name().into(), first, stride, size }
+}
+
+/// Of an operation of `rank`, if it has a peer.
+pub fn sender_and_receiver(op: OpKind, rank: Rank, peer: Option<Rank>) -> Option<[Rank; 2]> {
+    peer.map(|peer| if op == OpKind::Send { [rank, peer] } else { [peer, rank] })
 }
 
 struct Distinct<T> {

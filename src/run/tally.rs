@@ -3,23 +3,22 @@
 //! They cover rank 0's operations, which are numbered in issue order and called slots. A member that
 //! arrives early spends part of an operation waiting, so a slot's time is the shortest of its members'.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
-use crate::trace::Warning;
+use super::sequence::sender_and_receiver;
+use crate::stats::median;
 use crate::trace::summary::{Collective, Note, Summary, Versions};
-use crate::units::{Nanos, OpKind, Rank};
+use crate::units::{Nanos, Rank};
 use crate::workload::{Group, Program, StepId, Stream, Workload};
 
 /// Operations that all who take part in them issue in the same order.
-type Series = (Group, Stream, Option<(Rank, Rank)>);
+type Series = (Group, Stream, Option<[Rank; 2]>);
 
 fn series(program: &Program, rank: Rank) -> impl Iterator<Item = (StepId, Series)> {
     program.comms().flat_map(move |(step, stream, comm)| {
-        comm.operations().map(move |op| {
-            let direction = op.peer.map(|peer| if op.kind == OpKind::Send { (rank, peer) } else { (peer, rank) });
-            (step, (comm.group, stream, direction))
-        })
+        comm.operations().map(move |op| (step, (comm.group, stream, sender_and_receiver(op.kind, rank, op.peer))))
     })
 }
 
@@ -101,15 +100,16 @@ impl Tally {
         &mut self.summary
     }
 
-    /// Once, however often it is called.
-    pub fn warn(&mut self, warning: &Warning) {
-        let (note, notes) = (Note::from(warning), &mut self.summary.warnings);
-        notes.extend((!notes.contains(&note)).then_some(note));
+    /// Says whether the summary did not have it yet.
+    pub fn warn(&mut self, note: &Note) -> bool {
+        let is_new = !self.summary.warnings.contains(note);
+        self.summary.warnings.extend(is_new.then(|| note.clone()));
+        is_new
     }
 
     pub fn summary(&self, complete: bool) -> Summary {
         let mut summary = Summary { complete, iteration_ns: self.latest.clone().into(), ..self.summary.clone() };
-        summary.median_iteration_ns = median(summary.iteration_ns.clone());
+        summary.median_iteration_ns = central_median(&summary.iteration_ns);
         summary.exposed_ns =
             summary.median_iteration_ns.map(|median| median.since(summary.compute_ns + summary.bubble_ns));
         summary.collectives.retain(|row| row.count > 0);
@@ -121,10 +121,10 @@ impl Tally {
     }
 }
 
-fn median(mut times: Vec<Nanos>) -> Option<Nanos> {
-    times.sort_unstable();
-    let (below, above) = (times[times.len().checked_sub(1)? / 2], times[times.len() / 2]);
-    Some(Nanos(below.0.midpoint(above.0)))
+/// Halfway between the lower and the upper median, which is what a script finds from `iteration_ns`.
+fn central_median(times: &[Nanos]) -> Option<Nanos> {
+    let (lower, Reverse(upper)) = (median(times)?, median(times.iter().map(Reverse))?);
+    Some(Nanos(lower.0.midpoint(upper.0)))
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUmodule, CUresult, CUstream};
 
-use super::gpu::device::{Device, Event, Memory, Queue, Runtime, text_from};
+use super::gpu::device::{Device, Event, Memory, Queue, Runtime, call, text_from};
 use super::library::{Wanted, functions, text_at};
 use crate::units::Nanos;
 
@@ -92,12 +92,6 @@ impl Api {
         let text = if text.is_empty() { "no description" } else { &text };
         bail!("{function} failed: {text} (CUDA error {status}){remedy}")
     }
-}
-
-macro_rules! call {
-    ($api:expr, $function:ident($($argument:expr),*)) => {
-        $api.check(stringify!($function), ($api.$function)($($argument),*))
-    };
 }
 
 pub fn start() -> Result<Box<dyn Runtime>> {

@@ -81,6 +81,14 @@ pub trait Device: Send + Sync {
     fn destroy_event(&self, event: Event);
 }
 
+/// Calls a function of a runtime's table, and has the table's `check` judge the status.
+macro_rules! call {
+    ($api:expr, $function:ident($($argument:expr),*)) => {
+        $api.check(stringify!($function), ($api.$function)($($argument),*))
+    };
+}
+pub(in crate::backend) use call;
+
 /// The text that `fill` leaves in a buffer of the length that it is told.
 pub fn text_from(fill: impl FnOnce(*mut c_char, i32) -> Result<()>) -> Result<String> {
     let mut buffer = [0u8; 256];

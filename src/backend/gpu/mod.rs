@@ -66,7 +66,8 @@ impl Gpu {
         });
         // Partitions of one GPU have one bus id, so the number counts too.
         let identity = opened.as_ref().ok().map(|(gpu, _)| format!("{} {}", gpu.record.bus_id, gpu.record.device));
-        let sharers = world.local_count(crc32fast::hash(identity.unwrap_or_default().as_bytes()));
+        let key = crc32fast::hash(identity.unwrap_or_default().as_bytes()).into();
+        let sharers = world.local_gather(key).into_iter().filter(|&other| other == key).count() as u32;
         let (gpu, seat) = opened?;
         seat.confirm(sharers > 1)?;
         if let Transport::Ccl(ccl) = &gpu.transport {

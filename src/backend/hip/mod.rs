@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::gpu::device::{Device, Event, Memory, Queue, Runtime, text_from};
+use super::gpu::device::{Device, Event, Memory, Queue, Runtime, call, text_from};
 use super::library::{Home, Wanted, functions, text_at};
 use crate::units::Nanos;
 
@@ -76,12 +76,6 @@ impl Api {
         let text = unsafe { text_at((self.hipGetErrorString)(status)) };
         bail!("{function} failed: {text} (HIP error {status}){remedy}")
     }
-}
-
-macro_rules! call {
-    ($api:expr, $function:ident($($argument:expr),*)) => {
-        $api.check(stringify!($function), ($api.$function)($($argument),*))
-    };
 }
 
 pub fn start() -> Result<Box<dyn Runtime>> {

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::Source;
 use super::counter::Counter;
-use crate::backend::process::now;
-use crate::backend::progress::NO_PANIC;
+use crate::backend::process::{NO_PANIC, now};
 use crate::trace::native::Tick;
 use crate::units::Nanos;
 

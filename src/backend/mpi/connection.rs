@@ -3,7 +3,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use mpi::ffi;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{AsRaw, Communicator as _};
@@ -76,7 +76,7 @@ impl Connection {
         (from, read): (*const c_void, usize),
         (to, written): (*mut c_void, usize),
     ) -> Result<()> {
-        ensure!(call.fits(self.members, dtype, read, written), "{call:?} does not fit its buffers or its group");
+        call.check_fit(self.members, dtype, read, written)?;
         let (comm, (ty, sum)) = (self.comm.as_raw(), self.type_and_sum(dtype));
         // SAFETY: the handles are live, and the buffers were just found to be as long as the call
         // needs. Every call blocks, so MPI is done with them on return.

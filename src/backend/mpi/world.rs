@@ -100,12 +100,11 @@ impl World {
         sums
     }
 
-    /// How many of this host's ranks give the same `key`.
-    #[cfg(feature = "_gpu")]
-    pub fn local_count(&self, key: u32) -> u32 {
-        let mut keys = vec![0; self.local_size() as usize];
-        self.local.all_gather_into(&key, &mut keys[..]);
-        keys.iter().filter(|&&other| other == key).count() as u32
+    /// The `value` of each of this host's ranks, in their order.
+    pub fn local_gather(&self, value: i64) -> Vec<i64> {
+        let mut values = vec![0; self.local_size() as usize];
+        self.local.all_gather_into(&value, &mut values[..]);
+        values
     }
 
     /// The `value` of rank `from`.
@@ -145,6 +144,23 @@ impl World {
 
     pub fn receive(&self, from: Rank, words: &mut [i64]) {
         self.all.process_at_rank(from.0 as i32).receive_into_with_tag(words, 0);
+    }
+
+    /// The words that the first member of `group` makes. Only the members call this.
+    #[cfg(feature = "_loader")]
+    pub fn hand_out<const N: usize>(
+        &self,
+        group: Group,
+        make: impl FnOnce() -> anyhow::Result<[i64; N]>,
+    ) -> anyhow::Result<[i64; N]> {
+        let mut words = [0; N];
+        if self.rank() == group.first {
+            words = make()?;
+            group.ranks().skip(1).for_each(|member| self.send(member, &words));
+        } else {
+            self.receive(group.first, &mut words);
+        }
+        Ok(words)
     }
 
     /// A communicator of its own for `group`. Only the members call this.

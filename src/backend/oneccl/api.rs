@@ -1,12 +1,12 @@
 //! The part of oneapi/ccl.h that is used. A test holds it against that header.
-#![allow(unsafe_code, non_snake_case)]
+#![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr::null_mut;
 
 use anyhow::{Result, bail};
 
-use crate::backend::library::Loaded;
+use crate::backend::library::{functions, text_at};
 use crate::units::Dtype;
 
 #[repr(C)]
@@ -44,42 +44,23 @@ impl From<Dtype> for DataType {
     }
 }
 
-macro_rules! functions {
-    ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
-        #[derive(Clone, Copy)]
-        pub struct Api {
-            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
-        }
-
-        impl Api {
-            pub fn new(library: &Loaded) -> Result<Self> {
-                // SAFETY: these are the header's signatures.
-                unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
-            }
-        }
-
-        /// Each function's name, result and arguments.
-        #[cfg(test)]
-        const SIGNATURES: &[(&str, &str, &[&str])] =
-            &[$((stringify!($name), stringify!($result), &[$(stringify!($argument)),*]),)*];
-    };
-}
-
 // The last argument of each operation is a stream, which is null on host memory.
 functions! {
-    onecclGetVersion(*mut c_int) -> Status;
-    onecclExtractVersionComponents(c_int, *mut c_int, *mut c_int, *mut c_int) -> Status;
-    onecclGetLastError(Comm) -> *const c_char;
-    onecclGetUniqueId(*mut UniqueId) -> Status;
-    onecclCommInitRank(*mut Comm, usize, UniqueId, c_int) -> Status;
-    onecclCommDestroy(Comm) -> Status;
-    onecclAllReduce(*mut c_void, *mut c_void, usize, DataType, Reduction, Comm, *mut c_void) -> Status;
-    onecclReduceScatter(*const c_void, *mut c_void, usize, DataType, Reduction, Comm, *mut c_void) -> Status;
-    onecclAllGather(*const c_void, *mut c_void, usize, DataType, Comm, *mut c_void) -> Status;
-    onecclAllToAll(*const c_void, *mut c_void, usize, DataType, Comm, *mut c_void) -> Status;
-    onecclAllToAllV(*const c_void, *const usize, *mut c_void, *const usize, DataType, Comm, *mut c_void) -> Status;
-    onecclSend(*const c_void, usize, DataType, c_int, Comm, *mut c_void) -> Status;
-    onecclRecv(*mut c_void, usize, DataType, c_int, Comm, *mut c_void) -> Status;
+    pub struct Api {
+        fn onecclGetVersion(*mut c_int) -> Status;
+        fn onecclExtractVersionComponents(c_int, *mut c_int, *mut c_int, *mut c_int) -> Status;
+        fn onecclGetLastError(Comm) -> *const c_char;
+        fn onecclGetUniqueId(*mut UniqueId) -> Status;
+        fn onecclCommInitRank(*mut Comm, usize, UniqueId, c_int) -> Status;
+        fn onecclCommDestroy(Comm) -> Status;
+        fn onecclAllReduce(*mut c_void, *mut c_void, usize, DataType, Reduction, Comm, *mut c_void) -> Status;
+        fn onecclReduceScatter(*const c_void, *mut c_void, usize, DataType, Reduction, Comm, *mut c_void) -> Status;
+        fn onecclAllGather(*const c_void, *mut c_void, usize, DataType, Comm, *mut c_void) -> Status;
+        fn onecclAllToAll(*const c_void, *mut c_void, usize, DataType, Comm, *mut c_void) -> Status;
+        fn onecclAllToAllV(*const c_void, *const usize, *mut c_void, *const usize, DataType, Comm, *mut c_void) -> Status;
+        fn onecclSend(*const c_void, usize, DataType, c_int, Comm, *mut c_void) -> Status;
+        fn onecclRecv(*mut c_void, usize, DataType, c_int, Comm, *mut c_void) -> Status;
+    }
 }
 
 impl Api {
@@ -88,8 +69,8 @@ impl Api {
             return Ok(());
         }
         // SAFETY: it needs no communicator, and returns null or a string that lasts until the next call.
-        let text = unsafe { (self.onecclGetLastError)(null_mut()).as_ref().map(|text| CStr::from_ptr(text)) };
-        bail!("oneCCL reported error {code}: {}", text.unwrap_or_default().to_string_lossy().trim())
+        let text = unsafe { text_at((self.onecclGetLastError)(null_mut())) };
+        bail!("oneCCL reported error {code}: {}", text.trim())
     }
 
     pub fn version(&self) -> Result<String> {
@@ -131,10 +112,14 @@ mod tests {
                 writeln!(std::io::stderr(), "skipped: oneCCL's header, which takes c++ and scripts/fetch-oneccl.sh");
             return;
         }
-        let signature = |(name, result, arguments): &(&str, &str, &[&str])| {
-            let arguments: Vec<String> = arguments.iter().copied().map(in_cpp).collect();
-            format!("std::is_same<decltype({name}), {}({})>::value", in_cpp(result), arguments.join(", "))
+        let signature = |line: &str| {
+            let (name, rest) = line.trim().strip_prefix("fn oneccl")?.strip_suffix(';')?.split_once('(')?;
+            let (arguments, result) = rest.split_once(") -> ")?;
+            let arguments: Vec<String> = arguments.split(", ").map(in_cpp).collect();
+            Some(format!("std::is_same<decltype(oneccl{name}), {}({})>::value", in_cpp(result), arguments.join(", ")))
         };
+        let signatures: Vec<String> = include_str!("api.rs").lines().filter_map(signature).collect();
+        assert_eq!(signatures.len(), size_of::<Api>() / size_of::<fn()>());
         let values = [
             ("sizeof(UniqueId)", size_of::<UniqueId>() as c_uint),
             ("sizeof(Status)", size_of::<Status>() as c_uint),
@@ -147,7 +132,7 @@ mod tests {
             ("onecclFloat32", DataType::from(Dtype::F32).0),
             ("onecclBfloat16", DataType::from(Dtype::Bf16).0),
         ];
-        let claims = SIGNATURES.iter().map(signature).chain(values.map(|(name, value)| format!("{name} == {value}")));
+        let claims = signatures.into_iter().chain(values.map(|(name, value)| format!("{name} == {value}")));
         let mut source = tempfile::NamedTempFile::with_suffix(".cpp").unwrap();
         write!(source, "{PRELUDE}").unwrap();
         claims.for_each(|claim| writeln!(source, "static_assert({claim}, \"\");").unwrap());

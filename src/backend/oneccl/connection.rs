@@ -4,7 +4,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::api::{Api, Comm, DataType, SUM, UniqueId};
 use crate::backend::host::Communicator;
@@ -27,14 +27,11 @@ unsafe impl Send for Connection {}
 impl Connection {
     /// Only the members call this.
     pub fn new(api: Api, world: &World, group: Group) -> Result<Self> {
-        let mut id = UniqueId([0; 512]);
-        if world.rank() == group.first {
+        let id = UniqueId(world.hand_out(group, || {
+            let mut id = UniqueId([0; 512]);
             // SAFETY: `id` has the size that oneCCL writes.
-            api.check(unsafe { (api.onecclGetUniqueId)(&mut id) })?;
-            group.ranks().skip(1).for_each(|member| world.send(member, &id.0));
-        } else {
-            world.receive(group.first, &mut id.0);
-        }
+            api.check(unsafe { (api.onecclGetUniqueId)(&mut id) }).map(|()| id.0)
+        })?);
         let (mut comm, position, members) = (null_mut(), group.position(world.rank()), group.size);
         // SAFETY: `comm` is ours to write, and the id is the one that the first member was given.
         api.check(unsafe { (api.onecclCommInitRank)(&mut comm, members as usize, id, position.0 as c_int) })?;
@@ -44,10 +41,7 @@ impl Connection {
 
 impl Communicator for Connection {
     fn call(&mut self, call: &Call, dtype: Dtype, send: &[u8], recv: &mut [u8]) -> Result<()> {
-        ensure!(
-            call.fits(self.members, dtype, send.len(), recv.len()),
-            "{call:?} does not fit its buffers or its group"
-        );
+        call.check_fit(self.members, dtype, send.len(), recv.len())?;
         let (api, comm, ty, stream) = (&self.api, self.comm, DataType::from(dtype), null_mut());
         let (from, to): (*const c_void, *mut c_void) = (send.as_ptr().cast(), recv.as_mut_ptr().cast());
         // SAFETY: the communicator is live, and the buffers were just found to be as long as the call

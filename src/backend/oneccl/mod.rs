@@ -13,7 +13,7 @@ use self::api::Api;
 use self::connection::Connection;
 use super::host::Host;
 use super::library::Wanted;
-use super::process::default_variable;
+use super::process::{default_variable, host_name};
 use super::{Backend, Library, Plan, World};
 
 pub const NO_GPU_BUFFERS: &str =
@@ -55,7 +55,7 @@ impl OneCcl {
             homes: &[("ONECCL_HOME", option_env!("SKEWBENCH_ONECCL_HOME"))],
             remedy: "Load the module of oneCCL 2022.2 or newer, or build with ONECCL_HOME set",
         };
-        let api = Api::new(&wanted.load()?)?;
+        let api = Api::from(&wanted.load()?)?;
         Ok(Self { version: api.version()?, api })
     }
 }
@@ -70,11 +70,10 @@ impl Library for OneCcl {
         let connect = |group| {
             // The other members are waiting inside oneCCL, where they cannot be told of a failure.
             Connection::new(self.api, world, group).unwrap_or_else(|error| {
-                let host = rustix::system::uname();
                 eprintln!(
                     "error: rank {} on {}: cannot connect its {} group: {error:#}. CCL_LOG_LEVEL=info tells more",
                     world.rank(),
-                    host.nodename().to_string_lossy(),
+                    host_name(),
                     group.label.name()
                 );
                 world.abort()

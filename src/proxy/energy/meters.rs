@@ -25,10 +25,10 @@ impl Meters {
     pub fn start(world: &World, host: &str, gpu: Option<&GpuRecord>) -> Result<Self, Stopped> {
         let built_in = cfg!(feature = "energy").then_some(());
         agree(world, built_in.ok_or_else(|| anyhow!("--energy is not built in; build with the feature `energy`")))?;
-        let ranks: Vec<Rank> = of_neighbours(world, world.rank().0).into_iter().map(Rank).collect();
+        let ranks = Vec::from_iter(world.local_gather(world.rank().0.into()).into_iter().map(|rank| Rank(rank as u32)));
         // The partitions of a GPU have one bus id, and one meter.
-        let gpus = of_neighbours(world, gpu.map_or(0, |gpu| crc32fast::hash(gpu.bus_id.as_bytes())));
-        let sharers = |key: &u32| Vec::from_iter(ranks.iter().zip(&gpus).filter(|on| on.1 == key).map(|on| *on.0));
+        let gpus = world.local_gather(gpu.map_or(0, |gpu| crc32fast::hash(gpu.bus_id.as_bytes())).into());
+        let sharers = |key: &i64| Vec::from_iter(ranks.iter().zip(&gpus).filter(|on| on.1 == key).map(|on| *on.0));
         let mut circles = vec![ranks.clone()];
         for circle in gpus.iter().map(sharers) {
             circles.extend((!circles.contains(&circle)).then_some(circle));
@@ -64,13 +64,6 @@ impl Meters {
         let names = some_of(working().map(|meter| format!("{} on {}", meter.name, meter.host)));
         format!("Meters:     {}: {names}", counted(working().count(), "meter"))
     }
-}
-
-/// The `value` of each rank on this host, in their order.
-fn of_neighbours(world: &World, value: u32) -> Vec<u32> {
-    let own: Vec<u64> =
-        (0..world.local_size()).map(|at| if at == world.local_rank() { value.into() } else { 0 }).collect();
-    world.local_sum(&own).into_iter().map(|value| value as u32).collect()
 }
 
 fn check_some_work(meters: &[MeterRecord], has_gpus: bool) -> Result<()> {

@@ -12,7 +12,6 @@ use crate::analysis::energy::coverage::Coverage;
 use crate::analysis::energy::{Evidence, examine};
 use crate::backend::process::{now, sleep_until};
 use crate::backend::{Plan, World};
-use crate::text::printable;
 use crate::trace::activity::{Activity, ByKind};
 use crate::trace::metered::{Iterations, Metered};
 use crate::trace::native::{EnergyRecord, Stretch};
@@ -48,7 +47,7 @@ impl<'a> Metering<'a> {
             Action::Communicate(comm) => comm.operations().next().map_or(OpKind::SendRecv, |op| op.kind),
         };
         // A host's ranks share their bins, so that these can be summed.
-        let start = Nanos(world.local_sum(&[if world.local_rank() == 0 { now().0 as u64 } else { 0 }])[0] as i64);
+        let start = Nanos(world.local_gather(now().0)[0]);
         let records = meters.own.iter().map(|(record, _)| record.clone()).collect();
         let mut metering = Self {
             world,
@@ -142,12 +141,10 @@ impl<'a> Metering<'a> {
             EnergySummary { measured_joules, joules_per_iteration, joules_per_token, parts, whole }
         });
         self.recorder.tally(|tally| {
-            let summary = tally.summary_mut();
-            summary.energy = energy;
+            tally.summary_mut().energy = energy;
             for note in warnings.iter().map(Note::from).chain(doubts) {
-                if !summary.warnings.contains(&note) {
-                    console::notice(&printable(&format!("warning: {}", note.message)));
-                    summary.warnings.push(note);
+                if tally.warn(&note) {
+                    console::warn(&note.message);
                 }
             }
         });
@@ -166,9 +163,7 @@ impl<'a> Metering<'a> {
     }
 
     fn summed(&self, circle: &[Rank]) -> Activity {
-        let mut lengths = vec![0; self.world.local_size() as usize];
-        lengths[self.world.local_rank() as usize] = self.activity.bins.len() as u64;
-        let longest = self.world.local_sum(&lengths).into_iter().max().unwrap_or(0) as usize;
+        let longest = self.world.local_gather(self.activity.bins.len() as i64).into_iter().max().unwrap_or(0) as usize;
         // The measured times travel as one more bin.
         let mut bins = vec![ByKind::default(); longest + 1];
         if circle.contains(&self.world.rank()) {

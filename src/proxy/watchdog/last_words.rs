@@ -12,9 +12,9 @@ use anyhow::Result;
 use super::{Pulse, Watchdog};
 use crate::analysis::hang::diagnose;
 use crate::backend::Plan;
-use crate::backend::process::now;
+use crate::backend::process::{host_name, now};
+use crate::proxy::console;
 use crate::proxy::recorder::Recorder;
-use crate::proxy::{console, machine};
 use crate::report;
 use crate::run::folder;
 use crate::run::sequence::sequence_of;
@@ -75,7 +75,7 @@ impl Scene {
     fn conclude(&self, state: &LastState, grace: Nanos, has_moved: impl Fn() -> bool) {
         let (rank, size) = (self.header.rank, self.header.world_size);
         if let Err(error) = self.save(Some(state)) {
-            console::notice(&printable(&format!("warning: rank {rank} could not save its last state: {error:#}")));
+            console::warn(&format!("rank {rank} could not save its last state: {error:#}"));
         }
         let (file, deadline) = (self.recorder.folder().join(HANG_FILE), now() + grace);
         let (mut speaks, mut witnesses) = (false, vec![None; size as usize]);
@@ -133,7 +133,7 @@ pub fn give_up(watchdog: &Arc<Watchdog>, pulse: Pulse, quiet: Nanos) {
         why = "The ranks' last states could not be gathered; try `skewbench analyze` on the run's folder";
     }
     let who = watchdog.scene.get().map_or("a rank".to_owned(), |scene| format!("rank {}", scene.header.rank));
-    let host = machine::host_name();
+    let host = host_name();
     console::notice(&printable(&format!(
         "error: the job hung: {who} on {host} completed nothing for {quiet} in {phase}. {why}"
     )));

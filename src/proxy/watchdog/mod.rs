@@ -10,14 +10,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 pub use self::last_words::Scene;
 pub use self::phase::Phase;
 pub use self::watched::Watched;
-use crate::backend::process::now;
+use crate::backend::process::{NO_PANIC, now};
 use crate::backend::{Plan, Probe, World};
 use crate::cli::workload::Job;
 use crate::trace::native::{Activity, LastState};
 use crate::units::Nanos;
 use crate::workload::{Action, StepId, Stream};
 
-const NO_PANIC: &str = "a panic ends the process";
 /// The default timeout is this, and the time of the job's largest message at 10 MB/s.
 const LEAST_DEFAULT: Nanos = Nanos::seconds(120);
 const NANOS_PER_BYTE: i64 = 100;

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use crate::run::sequence::group_record;
+use crate::run::sequence::{group_record, sender_and_receiver};
 use crate::trace::native::{Activity, Progress, Series};
-use crate::units::{OpKind, Rank};
-use crate::workload::{Action, Program, StepId};
+use crate::units::Rank;
+use crate::workload::{Action, Program, StepId, Stream};
 
 /// All ranks enter the same phases in the same order. An iteration is `None` in the warm-up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ pub fn among_steps(
     has_ended: impl Fn(StepId) -> bool,
 ) -> (Activity, Vec<Progress>) {
     let (mut all, mut computes) = (Vec::<Progress>::new(), false);
-    let mut is_held = [false; crate::workload::Stream::COUNT];
+    let mut is_held = [false; Stream::COUNT];
     for (id, step) in program.steps.iter().enumerate() {
         let (ended, is_held) = (has_ended(id), &mut is_held[step.stream as usize]);
         let runs = !ended && !*is_held && is_issued(id) && step.after.iter().all(|&earlier| has_ended(earlier));
@@ -69,7 +69,7 @@ pub fn among_steps(
             Action::Compute(_) => computes |= runs,
             Action::Communicate(comm) => {
                 for op in comm.operations().filter(|_| ended || runs) {
-                    let pair = op.peer.map(|peer| if op.kind == OpKind::Send { [rank, peer] } else { [peer, rank] });
+                    let pair = sender_and_receiver(op.kind, rank, op.peer);
                     let series = Series { group: group_record(comm.group), stream: step.stream as u8, pair };
                     let index = all.iter().position(|known| known.series == series).unwrap_or(all.len());
                     all.extend((index == all.len()).then_some(Progress { series, begun: 0, inside: None }));
@@ -87,7 +87,7 @@ pub fn among_steps(
 mod tests {
     use super::*;
     use crate::units::{Dtype, Nanos};
-    use crate::workload::{Comm, Mesh, Stream, Traffic};
+    use crate::workload::{Comm, Mesh, Traffic};
 
     #[test]
     fn a_queued_operation_has_not_begun_and_stuck_compute_is_no_waiting() {

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 
-use super::{NO_PANIC, Watchdog};
+use super::Watchdog;
+use crate::backend::process::NO_PANIC;
 use crate::backend::{Arena, Backend, Probe, Transfer, World};
 use crate::units::{Nanos, Span};
 use crate::workload::{StepId, Stream};

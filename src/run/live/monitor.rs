@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::stats::{median, quantile_of};
 use crate::units::{Nanos, Rank};
 
 const WINDOW: usize = 4;
@@ -17,6 +18,7 @@ const NOISE_MEMORY: f64 = 32.0;
 const HEALTHY: f64 = 0.05;
 /// A straggler's factor is taken anew once it has moved by this share.
 const MOVED: f64 = 0.05;
+const HAS_RANKS: &str = "a job has at least one rank";
 
 /// One rank's compute in one iteration.
 #[derive(Clone, Copy, Debug)]
@@ -46,13 +48,6 @@ pub struct Monitor {
     factors: Vec<Option<f64>>,
 }
 
-/// The value that `share` of them are below, rounded down, so that of two ranks it is the faster one's.
-fn low_quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
-    let mut values: Vec<f64> = values.collect();
-    let index = ((values.len() - 1) as f64 * share) as usize;
-    *values.select_nth_unstable_by(index, f64::total_cmp).1
-}
-
 impl Monitor {
     pub fn new(ranks: u32, is_crowded: bool) -> Self {
         let least_loss = if is_crowded { LEAST_CROWDED_LOSS } else { LEAST_LOSS };
@@ -78,9 +73,9 @@ impl Monitor {
         };
         // Noise only adds, so a rank's best iteration is its true pace.
         let paces: Vec<[f64; WINDOW]> = (0..readings.len()).map(sorted).collect();
-        let level = low_quantile(paces.iter().map(|[best, ..]| *best), 0.25);
+        let level = quantile_of(paces.iter().map(|[best, ..]| *best), 0.25).expect(HAS_RANKS);
         // Slow ranks' excess is no noise, or half of the ranks could not be named.
-        let noise = low_quantile(paces.iter().map(|[best, .., worst]| worst - best + level - 1.0), 0.5);
+        let noise = median(paces.iter().map(|[best, .., worst]| worst - best + level - 1.0)).expect(HAS_RANKS);
         let usual = self.usual_noise.get_or_insert(noise);
         *usual += (noise - *usual) / NOISE_MEMORY;
         let (noise, mut changes) = (noise.max(*usual), Vec::new());

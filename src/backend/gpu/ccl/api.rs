@@ -4,7 +4,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use crate::backend::gpu::device::{Memory, Queue};
 use crate::backend::library::{Wanted, functions, text_at};
@@ -117,8 +117,7 @@ impl Communicator {
     /// The memory must stay allocated until `queue` has run the call.
     pub unsafe fn enqueue(&self, piece: &Piece, dtype: Dtype, arenas: [&Memory; 2], queue: &Queue) -> Result<()> {
         let Self { ref ccl, comm, members } = *self;
-        let fits = piece.call.fits(members, dtype, piece.send.len(), piece.recv.len());
-        ensure!(fits, "{:?} does not fit its buffers or its group", piece.call);
+        piece.call.check_fit(members, dtype, piece.send.len(), piece.recv.len())?;
         let (from, to) = (arenas[0].at(&piece.send), arenas[1].at(&piece.recv));
         let (ty, stream) = (type_code(dtype), queue.0 as Stream);
         // To the library a message of no elements is a signal, so both sides leave it out.

@@ -58,13 +58,7 @@ impl CclBackend {
 
     /// Only the members take part, which a split of a world communicator would not allow.
     fn join(&self, world: &World, group: Group) -> Result<Communicator> {
-        let mut id = [0i64; 16];
-        if world.rank() == group.first {
-            id = cast(self.ccl.unique_id()?.0);
-            group.ranks().skip(1).for_each(|member| world.send(member, &id));
-        } else {
-            world.receive(group.first, &mut id);
-        }
+        let id: [i64; 16] = world.hand_out(group, || Ok(cast(self.ccl.unique_id()?.0)))?;
         self.ccl.connect(UniqueId(cast(id)), group.size, group.position(world.rank()))
     }
 }
@@ -121,7 +115,7 @@ impl Backend for CclBackend {
                 unsafe { communicator.enqueue(piece, dtype, resources.arenas(stream), queue) }
             })
         });
-        enqueued.with_context(|| format!("step {step} failed in its {} group", group.label.name()))
+        enqueued.with_context(|| transfer.failure(step))
     }
 
     fn finish(&mut self, spans: &mut [Span]) -> Result<()> {

@@ -1,12 +1,10 @@
 //! GPU-aware MPI: compute is on the GPU's stream, and MPI, which knows no streams, is called from the
-//! host once what it follows has ended. As in `host`, a stream that overlaps compute has a thread.
+//! host once what it follows has ended.
 #![allow(unsafe_code)]
 
 pub mod awareness;
 
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -16,8 +14,9 @@ use super::nvtx;
 use super::resources::Resources;
 use super::streams::Streams;
 use crate::backend::mpi::Connection;
-use crate::backend::process::{now, sharpen_timers};
-use crate::backend::progress::{NO_PANIC, Progress};
+use crate::backend::process::{NO_PANIC, now};
+use crate::backend::progress::Progress;
+use crate::backend::threads::{Threads, Worker};
 use crate::backend::{Arena, Backend, Plan, Probe, Transfer, World};
 use crate::units::{Nanos, Span};
 use crate::workload::{Group, StepId, Stream};
@@ -46,14 +45,6 @@ impl Shared {
         give_way()
     }
 
-    fn obey(&self, command: Command) -> Result<()> {
-        match command {
-            Command::WaitForGpu(step) => self.resources.poll(self.resources.end(step), || self.pause()),
-            Command::WaitForHost(step) => self.progress.wait_for(step).map(drop),
-            Command::Run(step, transfer) => self.run(step, &transfer),
-        }
-    }
-
     fn run(&self, step: StepId, transfer: &Transfer) -> Result<()> {
         let mut connections = self.connections[transfer.stream as usize].lock().expect(NO_PANIC);
         let found = connections.iter_mut().find(|(group, _)| *group == transfer.group);
@@ -67,78 +58,71 @@ impl Shared {
             unsafe {
                 connection.call_at(&piece.call, transfer.dtype, (from, piece.send.len()), (to, piece.recv.len()))
             }
-            .with_context(|| format!("step {step} failed in its {} group", transfer.group.label.name()))?;
+            .with_context(|| transfer.failure(step))?;
         }
         self.progress.end(step, Span { start, end: now() });
         Ok(())
     }
+}
 
-    /// A stream's thread. After a failure it only drains its queue, and the next wait reports it.
-    fn serve(&self, commands: &Receiver<Command>) {
-        let served = self.resources.device.bind().and_then(|()| commands.iter().try_for_each(|next| self.obey(next)));
-        if let Err(error) = served {
-            self.progress.fail(&error);
-            commands.iter().for_each(drop);
+impl Worker for Shared {
+    type Command = Command;
+
+    fn prepare_thread(&self) -> Result<()> {
+        self.resources.device.bind()
+    }
+
+    fn obey(&self, command: Command) -> Result<()> {
+        match command {
+            Command::WaitForGpu(step) => self.resources.poll(self.resources.end(step), || self.pause()),
+            Command::WaitForHost(step) => self.progress.wait_for(step).map(drop),
+            Command::Run(step, transfer) => self.run(step, &transfer),
         }
+    }
+
+    fn progress(&self) -> &Progress {
+        &self.progress
     }
 }
 
 pub struct MpiBackend {
-    shared: Arc<Shared>,
+    threads: Threads<Shared>,
     streams: Streams,
     wanted: Vec<(Group, Stream)>,
-    queues: [Option<SyncSender<Command>>; Stream::COUNT],
-    threads: Vec<JoinHandle<()>>,
 }
 
 impl MpiBackend {
     pub fn new(streams: Streams, plan: &Plan, spin: bool) -> Result<Self> {
         let (resources, progress) = (Arc::clone(streams.resources()), Progress::new(plan.program.steps.len()));
-        let shared = Arc::new(Shared { connections: Default::default(), resources, progress, spin });
-        let wanted = plan.connections.iter().copied().collect();
-        let mut backend = Self { shared, streams, wanted, queues: Default::default(), threads: Vec::new() };
-        sharpen_timers();
-        for lane in plan.lanes.iter().filter(|lane| lane.overlaps) {
-            let (queue, commands) = sync_channel(plan.commands_on(lane.stream));
-            let shared = Arc::clone(&backend.shared);
-            let thread = std::thread::Builder::new().name(format!("{:?} stream", lane.stream));
-            backend.threads.push(thread.spawn(move || shared.serve(&commands)).context("cannot start a thread")?);
-            backend.queues[lane.stream as usize] = Some(queue);
-        }
-        Ok(backend)
-    }
-
-    fn give(&self, stream: Stream, command: Command) -> Result<()> {
-        match &self.queues[stream as usize] {
-            Some(queue) => queue.send(command).ok().context("a stream's thread has ended"),
-            None => self.shared.obey(command),
-        }
+        let threads = Threads::start(Shared { connections: Default::default(), resources, progress, spin }, plan)?;
+        Ok(Self { threads, streams, wanted: plan.connections.iter().copied().collect() })
     }
 }
 
 impl Backend for MpiBackend {
     fn connect(&mut self, world: &World) -> Result<()> {
         for &(group, stream) in &self.wanted {
-            self.shared.connections[stream as usize].lock().expect(NO_PANIC).push((group, world.connect(group)));
+            let connection = world.connect(group);
+            self.threads.worker.connections[stream as usize].lock().expect(NO_PANIC).push((group, connection));
         }
         Ok(())
     }
 
     fn probe(&self) -> Probe {
-        let shared = Arc::clone(&self.shared);
+        let shared = Arc::clone(&self.threads.worker);
         Box::new(
             move |step, on_gpu| if on_gpu { shared.resources.has_ended(step) } else { shared.progress.has_ended(step) },
         )
     }
 
     fn begin(&mut self) -> Result<Nanos> {
-        self.shared.progress.reset();
+        self.threads.worker.progress.reset();
         Ok(self.streams.begin())
     }
 
     fn wait(&mut self, stream: Stream, earlier: StepId) -> Result<()> {
         let on_gpu = self.streams.is_on_gpu(earlier);
-        self.give(stream, if on_gpu { Command::WaitForGpu(earlier) } else { Command::WaitForHost(earlier) })
+        self.threads.give(stream, if on_gpu { Command::WaitForGpu(earlier) } else { Command::WaitForHost(earlier) })
     }
 
     fn delay(&mut self, step: StepId, length: Nanos) -> Result<()> {
@@ -146,14 +130,14 @@ impl Backend for MpiBackend {
     }
 
     fn communicate(&mut self, step: StepId, transfer: &Arc<Transfer>) -> Result<()> {
-        self.give(transfer.stream, Command::Run(step, Arc::clone(transfer)))
+        self.threads.give(transfer.stream, Command::Run(step, Arc::clone(transfer)))
     }
 
     fn finish(&mut self, spans: &mut [Span]) -> Result<()> {
         for (step, span) in spans.iter_mut().enumerate().rev().filter(|(step, _)| !self.streams.is_on_gpu(*step)) {
-            *span = self.shared.progress.wait_for(step)?;
+            *span = self.threads.worker.progress.wait_for(step)?;
         }
-        self.streams.finish(spans, || self.shared.pause())
+        self.streams.finish(spans, || self.threads.worker.pause())
     }
 
     fn clock_error(&mut self) -> Nanos {
@@ -161,20 +145,10 @@ impl Backend for MpiBackend {
     }
 
     fn write(&mut self, arena: Arena, at: usize, bytes: &[u8]) -> Result<()> {
-        self.shared.resources.write(arena, at, bytes)
+        self.streams.resources().write(arena, at, bytes)
     }
 
     fn read(&mut self, stream: Stream, at: usize, bytes: &mut [u8]) -> Result<()> {
-        self.shared.resources.read(stream, at, bytes)
-    }
-}
-
-impl Drop for MpiBackend {
-    /// The connections must be gone before MPI is shut down.
-    fn drop(&mut self) {
-        self.queues = Default::default();
-        for thread in self.threads.drain(..) {
-            let _ = thread.join();
-        }
+        self.streams.resources().read(stream, at, bytes)
     }
 }
