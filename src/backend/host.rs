@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
 use anyhow::{Context, Result};
 
-use super::process::{NO_PANIC, now, sleep_until};
+use super::process::{NO_PANIC, heap_for_bookkeeping, now, sleep_until};
 use super::progress::Progress;
 use super::threads::{Threads, Worker};
 use super::{Arena, Backend, Call, Plan, Probe, Transfer};
@@ -138,6 +138,7 @@ impl<C: Communicator> Host<C> {
         for &(group, stream) in &plan.connections {
             lanes[stream as usize].communicators.push((group, connect(group)));
         }
+        let _gap = heap_for_bookkeeping();
         for lane in &plan.lanes {
             lanes[lane.stream as usize].receive = Buffer::new(lane.receive_bytes)?;
         }

@@ -63,3 +63,9 @@ pub fn keep_freed_memory() {
         unsafe { libc::mallopt(setting, value) };
     }
 }
+
+/// Once this is dropped, and if something was allocated meanwhile, it is a gap that takes all small allocations.
+/// They would otherwise cut into MPI's freed scratch memory, which would move to new pages in a measured call.
+pub fn heap_for_bookkeeping() -> impl Sized {
+    std::hint::black_box(vec![1u8; 8 << 20])
+}
