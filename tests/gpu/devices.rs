@@ -49,6 +49,21 @@ fn ranks_share_a_gpu_only_where_the_library_allows_it_and_with_a_warning() {
     }
 }
 
+/// A wrapper that puts each rank's own GPU first makes local rank 1 take rank 0's.
+#[test]
+fn a_gpu_that_ranks_know_by_different_numbers_is_still_shared() {
+    let rotated = |backend| Host::new(backend).showing("$RANK,$((1 - RANK))");
+    rotated("nccl").run("dp", 2, "").refused(1, &["would share the GPU"]);
+    for (flags, is_shared) in [("", true), ("--devices 0", false)] {
+        let host = rotated("mpi_gpu_hip");
+        host.run("dp", 2, flags).succeeded();
+        assert_eq!(
+            (host.journal(0, "gpu") == host.journal(1, "gpu"), host.warns("shared_gpu")),
+            (is_shared, is_shared)
+        );
+    }
+}
+
 /// NVML numbers the host's GPUs, not the visible ones. Its stand-in throttles GPU 5, and adds the number to clocks.
 #[test]
 fn nvml_describes_each_ranks_own_gpu() {

@@ -116,6 +116,14 @@ impl Runtime for Api {
         Ok(count as u32)
     }
 
+    fn bus_id(&self, ordinal: u32) -> Result<String> {
+        let mut device = 0;
+        // SAFETY: the pointer is valid.
+        unsafe { call!(self, cuDeviceGet(&mut device, ordinal as i32)) }?;
+        // SAFETY: the buffer has that length.
+        text_from(|text, length| unsafe { call!(self, cuDeviceGetPCIBusId(text, length, device)) })
+    }
+
     fn open(&self, ordinal: u32) -> Result<Arc<dyn Device>> {
         let (mut device, mut context, mut module, mut kernel) = (0, null_mut(), null_mut(), null_mut());
         // SAFETY: the pointers are valid, both texts end in a NUL, and each handle was just made.
@@ -148,11 +156,6 @@ impl Device for Gpu {
     fn name(&self) -> Result<String> {
         // SAFETY: the buffer has that length.
         text_from(|text, length| unsafe { call!(self.api, cuDeviceGetName(text, length, self.device)) })
-    }
-
-    fn bus_id(&self) -> Result<String> {
-        // SAFETY: the buffer has that length.
-        text_from(|text, length| unsafe { call!(self.api, cuDeviceGetPCIBusId(text, length, self.device)) })
     }
 
     fn free_bytes(&self) -> Result<u64> {

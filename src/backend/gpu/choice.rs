@@ -42,6 +42,14 @@ impl Seat<'_> {
     }
 }
 
+/// Tells the last of `bus_ids`, which are those of a rank's GPUs up to its own, from the host's other
+/// GPUs. Its number would not, since ranks may see them in different orders. Partitions of one GPU
+/// can have one bus id, and differ only in their order.
+pub fn identity(bus_ids: &[String]) -> u32 {
+    let alike: String = bus_ids.iter().filter(|&id| Some(id) == bus_ids.last()).map(String::as_str).collect();
+    crc32fast::hash(alike.as_bytes())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -57,6 +65,14 @@ mod tests {
         assert_eq!(ordinals(&[4, 5, 2, 3, 6], 8), [4, 5, 2, 3].map(Some));
         assert_eq!(ordinals(&[3, 8], 8), [Some(3), None, Some(3), None]);
         assert_eq!(ordinals(&[], 0), [None; 4]);
+    }
+
+    #[test]
+    fn a_gpu_is_the_same_under_any_number_and_its_partitions_differ() {
+        let of = |bus_ids: &str| identity(&Vec::from_iter(bus_ids.split(' ').map(str::to_owned)));
+        assert_eq!(of("3b:00.0"), of("5e:00.0 3b:00.0"));
+        assert_ne!(of("3b:00.0"), of("3b:00.0 5e:00.0"));
+        assert_ne!(of("3b:00.0"), of("3b:00.0 3b:00.0"));
     }
 
     #[test]

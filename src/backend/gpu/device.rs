@@ -32,6 +32,8 @@ pub trait Runtime {
 
     fn device_count(&self) -> Result<u32>;
 
+    fn bus_id(&self, ordinal: u32) -> Result<String>;
+
     /// Also binds it to this thread, and loads the delay kernel.
     fn open(&self, ordinal: u32) -> Result<Arc<dyn Device>>;
 }
@@ -42,8 +44,6 @@ pub trait Device: Send + Sync {
     fn bind(&self) -> Result<()>;
 
     fn name(&self) -> Result<String>;
-
-    fn bus_id(&self) -> Result<String>;
 
     fn free_bytes(&self) -> Result<u64>;
 

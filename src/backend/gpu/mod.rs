@@ -62,13 +62,13 @@ impl Gpu {
         let (local_rank, local_size) = (world.local_rank(), world.local_size());
         let opened = loaded.and_then(|(runtime, transport)| {
             let seat = Seat { local_rank, local_size, listed, visible: runtime.device_count()? };
-            Ok((Self::open_at(seat.ordinal()?, runtime.as_ref(), transport)?, seat))
+            let ordinal = seat.ordinal()?;
+            let bus_ids: Vec<String> = (0..=ordinal).map(|number| runtime.bus_id(number)).collect::<Result<_>>()?;
+            Ok((Self::open_at(ordinal, runtime.as_ref(), transport)?, seat, choice::identity(&bus_ids)))
         });
-        // Partitions of one GPU have one bus id, so the number counts too.
-        let identity = opened.as_ref().ok().map(|(gpu, _)| format!("{} {}", gpu.record.bus_id, gpu.record.device));
-        let key = crc32fast::hash(identity.unwrap_or_default().as_bytes()).into();
-        let sharers = world.local_gather(key).into_iter().filter(|&other| other == key).count() as u32;
-        let (gpu, seat) = opened?;
+        let own = opened.as_ref().map_or(-1, |&(.., identity)| identity.into());
+        let sharers = world.local_gather(own).into_iter().filter(|&other| other == own).count() as u32;
+        let (gpu, seat, _) = opened?;
         seat.confirm(sharers > 1)?;
         if let Transport::Ccl(ccl) = &gpu.transport {
             ensure!(
@@ -82,14 +82,13 @@ impl Gpu {
     }
 
     fn open_at(ordinal: u32, runtime: &dyn Runtime, transport: Transport) -> Result<Self> {
-        let (device, runtime) = (runtime.open(ordinal)?, runtime.version()?);
+        let (device, bus_id, runtime) = (runtime.open(ordinal)?, runtime.bus_id(ordinal)?, runtime.version()?);
         let library = match &transport {
             Transport::Ccl(ccl) => ccl.version()?,
             Transport::Mpi(question) => question.check().map(|()| World::library())?,
         };
         let version = format!("{library} with {runtime}");
-        let (name, bus_id) = (device.name()?, device.bus_id()?);
-        let record = GpuRecord { device: ordinal, name, bus_id, runtime, ..GpuRecord::default() };
+        let record = GpuRecord { device: ordinal, name: device.name()?, bus_id, runtime, ..GpuRecord::default() };
         Ok(Self { device, transport, version, record, sharers: 1, monitor: None })
     }
 }

@@ -97,6 +97,11 @@ impl Runtime for Api {
         Ok(count as u32)
     }
 
+    fn bus_id(&self, ordinal: u32) -> Result<String> {
+        // SAFETY: the buffer has that length.
+        text_from(|text, length| unsafe { call!(self, hipDeviceGetPCIBusId(text, length, ordinal as c_int)) })
+    }
+
     fn open(&self, ordinal: u32) -> Result<Arc<dyn Device>> {
         let (device, mut khz) = (ordinal as c_int, 0);
         // SAFETY: the pointer is valid.
@@ -140,11 +145,6 @@ impl Device for Gpu {
     fn name(&self) -> Result<String> {
         // SAFETY: the buffer has that length.
         text_from(|text, length| unsafe { call!(self.api, hipDeviceGetName(text, length, self.device)) })
-    }
-
-    fn bus_id(&self) -> Result<String> {
-        // SAFETY: the buffer has that length.
-        text_from(|text, length| unsafe { call!(self.api, hipDeviceGetPCIBusId(text, length, self.device)) })
     }
 
     fn free_bytes(&self) -> Result<u64> {
