@@ -3,10 +3,12 @@
 
 mod common;
 
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use common::{Finished, Scratch, run};
+use common::{Finished, Scratch, eventually, run, start};
+use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
 const DP: &str = env!("CARGO_BIN_EXE_dp");
@@ -14,8 +16,20 @@ const SKEWBENCH: &str = env!("CARGO_BIN_EXE_skewbench");
 const QUICK: &str = "--model tiny.toml --forward-ms 0.2 --out run --energy";
 const RANGE: u64 = 100_000_000;
 
+/// Each zone's folder, name and watts.
+type Zones<'a> = &'a [(&'a str, &'a str, f64)];
+
+fn metered(scratch: &Scratch, zones: Zones, program: &str, ranks: u32, flags: &str) -> Finished {
+    with_meters(scratch, zones, scratch.mpirun(program, &[(ranks, flags)]), run)
+}
+
 /// Runs a job while each zone's counter rises at its watts, ticks every 100 ms and wraps at 100 J.
-fn metered(scratch: &Scratch, zones: &[(&str, &str, f64)], program: &str, ranks: u32, flags: &str) -> Finished {
+fn with_meters(
+    scratch: &Scratch,
+    zones: Zones,
+    mut job: Command,
+    run: impl FnOnce(&mut Command) -> Finished,
+) -> Finished {
     let file = |zone: &str, name: &str| scratch.path(&format!("powercap/{zone}/{name}"));
     for (zone, name, _) in zones {
         std::fs::create_dir_all(file(zone, "")).unwrap();
@@ -33,7 +47,6 @@ fn metered(scratch: &Scratch, zones: &[(&str, &str, f64)], program: &str, ranks:
                 std::thread::sleep(Duration::from_millis(100));
             }
         });
-        let mut job = scratch.mpirun(program, &[(ranks, flags)]);
         let finished = run(job.env("SKEWBENCH_POWERCAP_ROOT", scratch.path("powercap")));
         done.store(true, Ordering::Relaxed);
         finished
@@ -48,12 +61,17 @@ fn close(a: f64, b: f64, within: f64) -> bool {
     (a / b - 1.0).abs() < within
 }
 
+fn lacks_its_sum(summary: &Value) -> bool {
+    summary["warnings"].as_array().unwrap().iter().any(|warning| warning["kind"] == "energy_not_summed")
+}
+
 /// The joules of `skewbench energy`, which its kinds and the summary must agree with.
 fn agreed_joules(energy: &Value, summary: &Value) -> f64 {
     let (joules, kinds) = (number(&energy["measured_joules"]), energy["kinds"].as_array().unwrap());
     assert!(close(kinds.iter().map(|kind| number(&kind["joules"])).sum(), joules, 1e-9), "{energy:#}");
     assert!(kinds.iter().all(|kind| kind["estimated"] == true));
     assert!(close(number(&summary["energy"]["measured_joules"]), joules, 1e-6), "{summary:#} {energy:#}");
+    assert!(!lacks_its_sum(summary));
     joules
 }
 
@@ -91,6 +109,25 @@ fn a_pipeline_with_experts_is_calibrated_and_a_dead_package_leaves_the_total_par
     let (summary, energy) = (scratch.summary("run"), scratch.json("energy run"));
     agreed_joules(&energy, &summary);
     assert!(energy["whole"] == false && summary["energy"]["joules_per_token"].is_null());
+}
+
+#[test]
+fn a_loop_that_is_killed_before_it_adds_up_says_so() {
+    let scratch = Scratch::new();
+    // The second iteration takes minutes.
+    let flags = "--forward-ms 20 --energy-calibration 0 -w 0 --loop --inject rank=0,slow=10000,from=1";
+    let job = scratch.alone(DP, &format!("{QUICK} {flags}"));
+    with_meters(&scratch, &[("intel-rapl:0", "package-0", 50.0)], job, |job| {
+        let running = start(job);
+        let info = || run(&mut scratch.alone(SKEWBENCH, "info run --json")).stdout.parse::<Value>().unwrap_or_default();
+        assert!(eventually(|| info()["operations"].as_u64() > Some(0)));
+        running.terminate();
+        assert!(eventually(|| scratch.summary("run")["complete"] == true));
+        kill_process(running.pid(), Signal::KILL).unwrap();
+        running.finish()
+    });
+    let summary = scratch.summary("run");
+    assert!(summary["energy"].is_null() && lacks_its_sum(&summary), "{summary:#}");
 }
 
 #[test]

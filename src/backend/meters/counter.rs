@@ -20,12 +20,14 @@ pub struct Counter {
     polled: Nanos,
     /// Whether the reading before this one was below `last`.
     fell: bool,
+    /// How many readings in a row were too far from `last`.
+    jumps: u8,
     microjoules: u64,
 }
 
 impl Counter {
     pub fn new(scale: Scale) -> Self {
-        Self { scale, last: None, polled: Nanos::ZERO, fell: false, microjoules: 0 }
+        Self { scale, last: None, polled: Nanos::ZERO, fell: false, jumps: 0, microjoules: 0 }
     }
 
     pub fn is_gauge(&self) -> bool {
@@ -43,13 +45,16 @@ impl Counter {
             Scale::Counter { range } => {
                 let wrapped = || range?.checked_sub(last)?.checked_add(value);
                 let most = MOST_WATTS * (time - since + SLACK).as_f64() / 1e3;
-                let Some(step) = value.checked_sub(last).or_else(wrapped).filter(|&step| step as f64 <= most) else {
+                // A jump that lasts is a reset. It is final, as in time it would pass for a wrap or a rise.
+                let is_believed = |&step: &u64| step as f64 <= most && self.jumps < 2;
+                let Some(step) = value.checked_sub(last).or_else(wrapped).filter(is_believed) else {
+                    self.jumps = self.jumps.saturating_add(1);
                     bail!("its counter jumped from {last} to {value}");
                 };
                 (Nanos(self.polled.0.midpoint(time.0)), step)
             }
         };
-        (self.polled, self.fell) = (time, false);
+        (self.polled, self.fell, self.jumps) = (time, false, 0);
         if step > 0 || value != last || self.is_gauge() {
             self.last = Some((time, value));
         }
@@ -82,6 +87,16 @@ mod tests {
         for range in [None, Some(262_143_328_850)] {
             assert_eq!(ticks(Scale::Counter { range }, &readings), (vec![(1, 1_000_000)], 2));
         }
+    }
+
+    #[test]
+    fn a_reset_is_never_believed_later_and_one_wild_reading_is_skipped() {
+        // After 14 s, a whole range would be under 20 kW. After 6 s, the counter is past its old value.
+        let readings = Vec::from_iter([2000, 3000].into_iter().chain(0..10_000));
+        for range in [None, Some(262_143_328_850)] {
+            assert_eq!(ticks(Scale::Counter { range }, &readings).0, [(1, 1000)]);
+        }
+        assert_eq!(ticks(Scale::Counter { range: None }, &[5, u64::MAX, 9, u64::MAX, 10]), (vec![(2, 4), (6, 5)], 2));
     }
 
     #[test]

@@ -39,7 +39,13 @@ pub fn of_host() -> Vec<Meter> {
     rapl::zones(&root.map_or("/sys/class/powercap".into(), PathBuf::from))
 }
 
+/// The bus id of the GPU that has the meter. HIP gives partitions functions of their own, which the bus lacks.
+pub fn whole_gpu(bus_id: &str) -> String {
+    bus_id.rsplit_once('.').map_or_else(|| bus_id.to_owned(), |(device, _)| format!("{device}.0"))
+}
+
 pub fn of_gpu(bus_id: &str, runtime: &str) -> Meter {
+    let bus_id = &whole_gpu(bus_id);
     let (library, source) = match runtime.starts_with("CUDA") {
         #[cfg(feature = "nvml")]
         true => ("NVML", nvml::open(bus_id)),
@@ -48,4 +54,15 @@ pub fn of_gpu(bus_id: &str, runtime: &str) -> Meter {
         false => ("amdgpu", amd::open(Path::new("/sys/bus/pci/devices"), bus_id)),
     };
     Meter { name: format!("{library} {bus_id}"), part: Part::Gpu, source }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_partitions_of_a_gpu_have_its_meter() {
+        let names = ["0000:c1:00.0", "0000:c1:00.7", "0000:c2:00.1"].map(|bus_id| of_gpu(bus_id, "HIP 6.3").name);
+        assert_eq!(names, ["amdgpu 0000:c1:00.0", "amdgpu 0000:c1:00.0", "amdgpu 0000:c2:00.0"]);
+    }
 }

@@ -26,8 +26,8 @@ impl Meters {
         let built_in = cfg!(feature = "energy").then_some(());
         agree(world, built_in.ok_or_else(|| anyhow!("--energy is not built in; build with the feature `energy`")))?;
         let ranks = Vec::from_iter(world.local_gather(world.rank().0.into()).into_iter().map(|rank| Rank(rank as u32)));
-        // The partitions of a GPU have one bus id, and one meter.
-        let gpus = world.local_gather(gpu.map_or(0, |gpu| crc32fast::hash(gpu.bus_id.as_bytes())).into());
+        let whole_gpu = gpu.map(|gpu| meters::whole_gpu(&gpu.bus_id)).unwrap_or_default();
+        let gpus = world.local_gather(crc32fast::hash(whole_gpu.as_bytes()).into());
         let sharers = |key: &i64| Vec::from_iter(ranks.iter().zip(&gpus).filter(|on| on.1 == key).map(|on| *on.0));
         let mut circles = vec![ranks.clone()];
         for circle in gpus.iter().map(sharers) {

@@ -12,6 +12,7 @@ use crate::analysis::energy::coverage::Coverage;
 use crate::analysis::energy::{Evidence, examine};
 use crate::backend::process::{now, sleep_until};
 use crate::backend::{Plan, World};
+use crate::trace::Warning;
 use crate::trace::activity::{Activity, ByKind};
 use crate::trace::metered::{Iterations, Metered};
 use crate::trace::native::{EnergyRecord, Stretch};
@@ -46,6 +47,8 @@ impl<'a> Metering<'a> {
             Action::Compute(_) => OpKind::Compute,
             Action::Communicate(comm) => comm.operations().next().map_or(OpKind::SendRecv, |op| op.kind),
         };
+        // A summary may be saved at any time, and the launcher may kill the ranks before `conclude`.
+        recorder.tally(|tally| _ = tally.warn(&Note::from(&Warning::EnergyNotSummed)));
         // A host's ranks share their bins, so that these can be summed.
         let start = Nanos(world.local_gather(now().0)[0]);
         let records = meters.own.iter().map(|(record, _)| record.clone()).collect();
@@ -141,7 +144,9 @@ impl<'a> Metering<'a> {
             EnergySummary { measured_joules, joules_per_iteration, joules_per_token, parts, whole }
         });
         self.recorder.tally(|tally| {
-            tally.summary_mut().energy = energy;
+            let summary = tally.summary_mut();
+            summary.energy = energy;
+            summary.warnings.retain(|note| note.kind != Warning::EnergyNotSummed.kind());
             for note in warnings.iter().map(Note::from).chain(doubts) {
                 if tally.warn(&note) {
                     console::warn(&note.message);

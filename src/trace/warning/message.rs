@@ -107,6 +107,7 @@ impl fmt::Display for Warning {
             ),
             Self::UnreadableMeters(which) => write!(f, "some energy meters could not be read: {which}"),
             Self::PartlyMetered(what) => write!(f, "the joules are those of only a part of the job, as not all of {what} is measured. Give every host the same readable meters, and keep all traces"),
+            Self::EnergyNotSummed => f.write_str("the run was stopped before its joules were added up, so the summary has none. Try `skewbench energy` on its folder"),
             Self::FewTicks { measured, tick } => write!(f, "the measured iterations last {measured} and a meter ticks every {tick}, so their joules are rough. Run for longer, as with --min-time 10"),
             Self::Together(name) => write!(f, "the data cannot tell apart the kinds in {name}, so they are reported together. Run with a longer --energy-calibration on quiet hosts"),
             Self::PoorFit { residual, unexplained } => write!(

@@ -76,6 +76,7 @@ pub enum Warning {
     UnreadableMeters(String),
     /// What is not measured on some ranks, though it is on others.
     PartlyMetered(String),
+    EnergyNotSummed,
     FewTicks {
         measured: Nanos,
         tick: Nanos,
@@ -195,6 +196,7 @@ kinds! {
     Self::UnlikeRealJobs(_) => "unlike_real_jobs",
     Self::UnreadableMeters(_) => "unreadable_meters",
     Self::PartlyMetered(_) => "partly_metered",
+    Self::EnergyNotSummed => "energy_not_summed",
     Self::FewTicks { .. } => "few_ticks",
     Self::Together(_) => "kinds_together",
     Self::PoorFit { .. } => "poor_fit",
