@@ -69,7 +69,8 @@ fn a_hang_names_its_culprit_and_a_missing_file_is_not_blamed() {
 #[test]
 fn rank_0_hangs_before_any_iteration_is_whole_and_without_traces() {
     hung("fsdp", 4, "--shard 2", 0, 0);
-    hung("hybrid_2d", 3, "--pp 3 --no-trace", 2, 1);
+    let (_, found) = hung("hybrid_2d", 3, "--pp 3 --no-trace --ranks-per-node 2", 2, 1);
+    assert_eq!(found["hang"]["culprits"][0]["host"], "virtual1");
 }
 
 #[test]

@@ -117,6 +117,22 @@ fn a_signal_to_one_rank_ends_a_loop_cleanly_in_every_mode() {
 }
 
 #[test]
+fn each_proxys_help_has_examples_that_it_can_run() {
+    let scratch = Scratch::new();
+    for (mode, own_flag) in MODES.into_iter().zip(["--bucket-mb", "--shard", "--pp", "--tp", "--ep"]) {
+        let help = run(&mut scratch.alone(&binary(mode), "--help")).succeeded().stdout;
+        let start = format!("  mpirun -n 8 {mode} ");
+        let examples = Vec::from_iter(help.lines().filter_map(|line| line.strip_prefix(&start)));
+        assert!(examples.iter().any(|flags| flags.contains(own_flag)), "{help}");
+        assert_eq!(help.contains("--rebalance"), !mode.starts_with("hybrid"), "{help}");
+        for flags in examples {
+            let plan = format!("plan {mode} --ranks 8 {}", flags.trim_end_matches("--out run"));
+            assert_eq!(run(&mut scratch.alone(&binary("skewbench"), &plan)).succeeded().stderr, "");
+        }
+    }
+}
+
+#[test]
 fn a_layout_that_does_not_fit_is_refused_once() {
     let refusal = run(&mut Scratch::new().mpirun(&binary("hybrid_3d"), &[(3, "--tp 2")]));
     refusal.refused(2, &["TP 2 does not divide 3 ranks", "--tp 3"]);

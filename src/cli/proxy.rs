@@ -87,6 +87,17 @@ pub struct RunArgs {
     pub no_trace: bool,
 }
 
+/// The mode's own flags, for 8 ranks.
+fn example_layout(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Dp => "--model gpt --bucket-mb 50",
+        Mode::Fsdp => "--model gpt --shard 4 --dtype bf16 --reduce-dtype f32",
+        Mode::Hybrid2d => "--model gpt --pp 4 --microbatches 8 --schedule gpipe",
+        Mode::Hybrid3d => "--model gpt --tp 2 --pp 2 --sequence-parallel",
+        Mode::Hybrid3dMoe => "--model moe-small --ep 4 --pp 2 --imbalance 2",
+    }
+}
+
 impl ProxyArgs {
     pub fn job(&self, mode: Mode, ranks: u32) -> anyhow::Result<Job> {
         let job = self.workload.check_on(mode, ranks, self.run.backend.dlnetbench_dtype())?;
@@ -110,11 +121,18 @@ impl ProxyArgs {
     pub fn command_of(mode: Mode) -> clap::Command {
         let name = mode.name();
         let traffic = mode.description();
+        let layout = example_layout(mode);
         hide_other_modes(Self::command(), mode)
+            .mut_arg("rebalance", |arg| arg.hide(mode.has_pipeline()))
             .name(name)
             .override_usage(format!("{name} [OPTIONS]\n       {name} {} [OPTIONS]", positional_form(mode)))
             .about(format!("Sends the traffic of {traffic}, with compute emulated"))
-            .after_help(format!("Example:\n  mpirun -n 8 {name} --out run\n  skewbench analyze run"))
+            .after_help(format!(
+                "Examples:
+  mpirun -n 8 {name} {layout}
+  mpirun -n 8 {name} --inject rank=5,slow=1.5 --out run
+  skewbench analyze run"
+            ))
     }
 
     pub fn from_command_line(mode: Mode) -> Result<Self, clap::Error> {

@@ -23,17 +23,19 @@ pub struct Launcher {
 }
 
 impl Launcher {
+    /// `None` also for a job of one, such as the shell of an interactive allocation.
     pub fn detect() -> Option<Self> {
         let number = |name: &str| std::env::var(name).ok()?.parse().ok();
         VARIABLES
             .iter()
             .find_map(|&(variable, rank)| Some(Self { variable, size: number(variable)?, rank: number(rank)? }))
+            .filter(|launcher| launcher.size > 1)
     }
 
     /// Under another MPI's launcher, every rank starts as a job of one.
     pub fn check(&self, world: &World) -> Result<(), Stopped> {
         let Self { variable, size, rank } = *self;
-        if world.size() > 1 || size <= 1 {
+        if world.size() > 1 {
             return Ok(());
         }
         if rank > 0 {

@@ -35,7 +35,7 @@ use crate::trace::Warning;
 use crate::trace::native::{GpuRecord, Header, Writer};
 use crate::trace::summary::{Note, Summary};
 use crate::units::{MIB, Nanos, Rank};
-use crate::workload::Mode;
+use crate::workload::{Mode, Program};
 
 /// How many iteration times a run without end remembers.
 const KEPT_IN_LOOP: usize = 1 << 16;
@@ -94,12 +94,13 @@ fn run(world: &World, watchdog: &Arc<Watchdog>, mode: Mode, args: &ProxyArgs) ->
     summary.run = world.broadcast(Rank::ROOT, &summary.run);
 
     let out = claim_folder(world, mode, args, &summary)?;
-    let trace = agree(world, open_trace(world, args, &out, &summary, &machine, gpu.as_ref(), &plan))?;
+    let header = trace_header(world, args, &summary, &machine, gpu.as_ref());
+    let trace =
+        agree(world, (!args.no_trace).then(|| open_trace(&out, &header, gpu.as_ref(), &plan.program)).transpose())?;
     if world.is_root() {
         console::header(world, &job, args, &summary, &machine, gpu.as_ref(), &out);
         meters.iter().for_each(|meters| console::result(&printable(&meters.describe())));
     }
-    let header = Header { host: machine.name.clone(), ..summary.header(world.rank()) };
     let kept = if args.endless { KEPT_IN_LOOP } else { usize::MAX };
     let tally = world.is_root().then(|| Tally::new(summary, &plan.program, kept));
     let recorder = agree(world, Recorder::start(out, trace, tally, args.endless.then(|| world.size())))?;
@@ -144,20 +145,16 @@ fn claim_folder(world: &World, mode: Mode, args: &RunArgs, summary: &Summary) ->
     Ok(out)
 }
 
-fn open_trace(
+/// All ranks call this together.
+fn trace_header(
     world: &World,
     args: &RunArgs,
-    out: &Path,
     summary: &Summary,
     machine: &Machine,
     gpu: Option<&GpuRecord>,
-    plan: &Plan,
-) -> anyhow::Result<Option<Writer>> {
-    if args.no_trace {
-        return Ok(None);
-    }
+) -> Header {
     let rank = world.rank().0;
-    let header = Header {
+    Header {
         host: args.ranks_per_node.map_or_else(|| machine.name.clone(), |each| format!("virtual{}", rank / each)),
         pid: Some(std::process::id()),
         device: args.ranks_per_node.map(|each| rank % each).or(gpu.map(|gpu| gpu.device)),
@@ -167,13 +164,16 @@ fn open_trace(
         local_ranks: machine.ranks,
         local_cores: machine.cores,
         ..summary.header(world.rank())
-    };
+    }
+}
+
+fn open_trace(out: &Path, header: &Header, gpu: Option<&GpuRecord>, program: &Program) -> anyhow::Result<Writer> {
     folder::create(out)?;
-    let mut writer = Writer::create(&folder::trace_path(out, world.rank(), world.size()), &header)?;
+    let mut writer = Writer::create(&folder::trace_path(out, header.rank, header.world_size), header)?;
     gpu.map_or(Ok(()), |gpu| writer.gpu(gpu))?;
-    writer.define(&sequence_of(&plan.program))?;
+    writer.define(&sequence_of(program))?;
     writer.flush()?;
-    Ok(Some(writer))
+    Ok(writer)
 }
 
 fn check_values(world: &World, watchdog: &Watchdog, backend: &mut dyn Backend, plan: &Plan) -> Result<(), Stopped> {

@@ -13,13 +13,12 @@ use super::{Pulse, Watchdog};
 use crate::analysis::hang::diagnose;
 use crate::backend::Plan;
 use crate::backend::process::{host_name, now};
-use crate::proxy::console;
 use crate::proxy::recorder::Recorder;
+use crate::proxy::{console, open_trace};
 use crate::report;
 use crate::run::folder;
-use crate::run::sequence::sequence_of;
 use crate::text::printable;
-use crate::trace::native::{Header, LastState, Witness, Writer, tail};
+use crate::trace::native::{Header, LastState, Witness, tail};
 use crate::trace::summary::HANG_FILE;
 use crate::units::{Nanos, Rank};
 use crate::workload::{Program, StepId};
@@ -54,10 +53,7 @@ impl Scene {
         }
         let path = self.path(self.header.rank);
         if !path.exists() {
-            folder::create(self.recorder.folder())?;
-            let mut writer = Writer::create(&path, &self.header)?;
-            writer.define(&sequence_of(&self.program))?;
-            writer.flush()?;
+            open_trace(self.recorder.folder(), &self.header, None, &self.program)?;
         }
         tail::append_state(&path, state)
     }
