@@ -12,9 +12,12 @@ use crate::units::Nanos;
 /// Match collectives across ranks, and report skew, its cause and its cost
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  skewbench analyze run/                           a proxy's output folder
-  skewbench analyze node*.sqlite --threshold 1000  nsys exports, listing skew over 1 ms
-  skewbench analyze run/ --from 30s --json         without the first 30 seconds, for a script")]
+  # A proxy's output folder
+  skewbench analyze run/
+  # Exports of nsys, listing skew over 1 ms
+  skewbench analyze node*.sqlite --threshold 1000
+  # Without the first 30 seconds, for a script
+  skewbench analyze run/ --from 30s --json")]
 pub struct Args {
     #[command(flatten)]
     input: Input,

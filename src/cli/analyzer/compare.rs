@@ -14,8 +14,10 @@ use crate::report;
 /// Show what changed between two runs, and whether it exceeds their noise
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  skewbench compare before/ after/                 side by side
-  skewbench compare before/ after/ --fail-above 3  exit 1 if after/ is over 3% slower, beyond the noise")]
+  # Side by side
+  skewbench compare before/ after/
+  # Exit 1 if after/ is over 3% slower, beyond the noise
+  skewbench compare before/ after/ --fail-above 3")]
 pub struct Args {
     /// A run's folder or summary.json, or anything that analyze reads
     a: PathBuf,

@@ -11,8 +11,12 @@ use super::{Cli, output};
 /// Print a script that lets a shell complete commands and flags
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  source <(skewbench completions bash)                                   for this shell
-  skewbench completions fish > ~/.config/fish/completions/skewbench.fish  for good")]
+  # bash: put this in ~/.bashrc
+  source <(skewbench completions bash)
+  # zsh: put this in ~/.zshrc, after compinit
+  source <(skewbench completions zsh)
+  # fish: run this once. In completions/ it would not serve the proxies
+  skewbench completions fish > ~/.config/fish/conf.d/skewbench.fish")]
 pub struct Args {
     shell: Shell,
 }

@@ -21,10 +21,14 @@ use crate::units::Nanos;
 /// Write events and matched collectives for other tools, on one aligned clock
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  skewbench export run/ --format perfetto -o run.pftrace     for Perfetto; a name in .json gets Chrome's JSON
-  skewbench export node*.sqlite --format parquet -o tables   a folder with a file for each table
+  # For Perfetto. A name in .json gets Chrome's JSON
+  skewbench export run/ --format perfetto -o run.pftrace
+  # A folder with a file for each table
+  skewbench export node*.sqlite --format parquet -o tables
+  # One table
   skewbench export run/ --format csv --table collectives -o skew.csv
-  skewbench export run/ --format otf2 --to 2s -o archive     the first two seconds, for Vampir or ViTE")]
+  # The first two seconds, for Vampir or ViTE
+  skewbench export run/ --format otf2 --to 2s -o archive")]
 pub struct Args {
     #[command(flatten)]
     input: Input,

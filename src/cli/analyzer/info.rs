@@ -11,8 +11,10 @@ use crate::report;
 /// Show a run's structure and totals, without reading its timestamps
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  skewbench info run/         ranks, operations, and what one iteration sends
-  skewbench info run/ --json  the same, for a script")]
+  # Ranks, operations, and what one iteration sends
+  skewbench info run/
+  # The same, for a script
+  skewbench info run/ --json")]
 pub struct Args {
     /// Files, or folders of them
     #[arg(required = true, value_name = "PATH")]

@@ -25,13 +25,20 @@ use crate::text::printable;
 /// Finds which rank is holding a training job up, and what that costs.
 #[derive(Parser)]
 #[command(name = "skewbench", version, args_override_self = true)]
-#[command(after_help = "Examples:
-  skewbench analyze run/             who holds a job up: a proxy's run, nsys exports or PyTorch traces
-  skewbench report run/ -o run.html  the same as a page for a browser
-  skewbench simulate dp --ranks 64 --inject rank=5,slow=1.2 --out run
-                                     a run to try them on, with no cluster
+#[command(after_help = "\
+The proxies, which send a training job's traffic, are programs of their own:
+dp, fsdp, hybrid_2d, hybrid_3d and hybrid_3d_moe. Each of them, and each
+command, has more in its --help.
 
-Each command's --help has more.")]
+Examples:
+  # Measure a cluster
+  mpirun -n 8 dp --model gpt --out run
+  # Or, with no cluster, make a run to try the commands on
+  skewbench simulate dp --ranks 64 --inject rank=5,slow=1.2 --out run
+  # Who holds a job up: in a proxy's run, nsys exports or PyTorch traces
+  skewbench analyze run/
+  # The same as a page for a browser
+  skewbench report run/ -o run.html")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -13,7 +13,9 @@ use crate::units::Rank;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   skewbench plan dp --ranks 8 --model gpt
-  skewbench plan hybrid_3d --ranks 512 --model llama3-70b --tp 8 --pp 8 --dtype bf16 --rank 511 --json")]
+  # The last rank of a large job, for a script
+  skewbench plan hybrid_3d --ranks 512 --model llama3-70b --tp 8 --pp 8 \\
+      --dtype bf16 --rank 511 --json")]
 // They change no iteration, and are taken so that a proxy's command line can be pasted whole.
 #[command(mut_arg("warmup", |arg| arg.hide(true)), mut_arg("runs", |arg| arg.hide(true)), mut_arg("min_time", |arg| arg.hide(true)))]
 pub struct Args {

@@ -21,9 +21,12 @@ use crate::units::{Bytes, Nanos};
 /// Write one page for a browser: verdict, heat map, timeline and tables. It works offline
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  skewbench report run/ -o run.html                        a proxy's output folder
-  skewbench report node*.sqlite --tp 8 --pp 4 -o job.html  nsys exports, with rail windows
-  skewbench report run/ --from 30s --to 31s -o part.html   one second of a long run, in more detail")]
+  # A proxy's output folder
+  skewbench report run/ -o run.html
+  # Exports of nsys, with rail windows
+  skewbench report node*.sqlite --tp 8 --pp 4 -o job.html
+  # One second of a long run, in more detail
+  skewbench report run/ --from 30s --to 31s -o part.html")]
 pub struct Args {
     #[command(flatten)]
     input: Input,

@@ -29,8 +29,11 @@ const MOST_STEPS: u64 = 1 << 28;
     mut_arg("warmup", |arg| arg.help("Changes nothing, since the model has nothing to warm up").hide_default_value(true)),
     mut_arg("min_time", |arg| arg.help("Go on until this much simulated time has passed")),
     after_help = "Examples:
+  # One slow rank
   skewbench simulate dp --ranks 64 --inject rank=3,slow=1.5 --out run
-  skewbench simulate hybrid_3d --ranks 512 --model llama3-8b --tp 8 --pp 4 --inject host=2,bandwidth=0.5 --out run"
+  # One host with half its bandwidth
+  skewbench simulate hybrid_3d --ranks 512 --model llama3-8b --tp 8 --pp 4 \\
+      --inject host=2,bandwidth=0.5 --out run"
 )]
 pub struct Args {
     /// h100-ndr, a100-hdr, pcie-100gbe, ideal, or a network file

@@ -19,9 +19,12 @@ use crate::units::{Nanos, Span};
 /// Find how long each rail is idle between one parallelism's traffic and the next
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  skewbench windows run/ --reconfig-ms 5             what a 5 ms switch would cost
-  skewbench windows node*.sqlite --tp 8 --pp 4       nsys exports, which label no groups
-  skewbench windows node*.csv --method opus --csv out  the published method, with its two files")]
+  # What a 5 ms switch would cost
+  skewbench windows run/ --reconfig-ms 5
+  # Exports of nsys, which label no groups
+  skewbench windows node*.sqlite --tp 8 --pp 4
+  # The published method, with its two files
+  skewbench windows node*.csv --method opus --csv out")]
 pub struct Args {
     #[command(flatten)]
     input: Input,
