@@ -11,6 +11,7 @@ mod analysis;
 mod backend;
 mod cli;
 mod import;
+mod numbering;
 #[cfg(feature = "mpi_cpu")]
 mod proxy;
 #[cfg(feature = "python")]

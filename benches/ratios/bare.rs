@@ -51,7 +51,10 @@ pub fn run(words: &[String]) -> Result<()> {
                 requests.into_iter().for_each(|request| request.wait_without_status());
             });
         }
-        times.push(began.elapsed().as_secs_f64() * 1e3 - (forward + backward) as f64);
+        // The slowest rank's time, as the proxies report it.
+        let (own, mut slowest) = (began.elapsed().as_secs_f64() * 1e3, 0.0);
+        world.all_reduce_into(&own, &mut slowest, SystemOperation::max());
+        times.push(slowest - (forward + backward) as f64);
     }
     if world.rank() == 0 {
         println!("{}", median(times.split_off(WARM_UP)));

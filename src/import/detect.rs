@@ -77,6 +77,7 @@ pub struct Inputs {
     pub(super) format: Format,
     pub(super) files: Vec<PathBuf>,
     pub(super) summary: Option<PathBuf>,
+    pub(super) empty: Vec<PathBuf>,
     /// What else the folders hold.
     pub(super) others: Vec<PathBuf>,
 }
@@ -132,7 +133,13 @@ impl Inputs {
                 other.noun()
             );
         }
-        Ok(Self { format, files: found.into_iter().map(|(path, _)| path).collect(), summary, others })
+        // An empty file that is named like the inputs was one.
+        let is_lost = |path: &mut PathBuf| {
+            path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0)
+                && path.extension().is_some_and(|ending| first.extension() == Some(ending))
+        };
+        let empty = others.extract_if(.., is_lost).collect();
+        Ok(Self { format, files: found.into_iter().map(|(path, _)| path).collect(), summary, empty, others })
     }
 }
 
@@ -151,6 +158,7 @@ fn in_folder(folder: &Path, skipped: &mut Vec<PathBuf>) -> Result<Vec<(PathBuf, 
     for path in entries {
         let format = if path.is_file() { Format::of(&path) } else { Ok(None) };
         match format.with_context(|| format!("cannot read {}", path.display()))? {
+            Some(Format::NsysExport) if nsys::is_other_database(&path) => others.push(path),
             Some(format) => found.push((path, format)),
             None => others.push(path),
         }
@@ -161,8 +169,13 @@ fn in_folder(folder: &Path, skipped: &mut Vec<PathBuf>) -> Result<Vec<(PathBuf, 
         found.extend(others.extract_if(.., |path| path.ends_with(Summary::FILE)).map(|path| (path, Format::Summary)));
     }
     if found.is_empty() {
-        let inner = others.iter().find(|path| path.is_dir());
-        let hint = inner.map(|inner| format!("; folders within it are not searched, so try {}", inner.display()));
+        let inner: Vec<&PathBuf> = others.iter().filter(|path| path.is_dir()).collect();
+        let hint = inner.first().map(|first| {
+            let (first, all) = (first.display(), folder.join("*/"));
+            let or_all =
+                if inner.len() > 1 { format!(", or {} if they are of one job", all.display()) } else { String::new() };
+            format!("; folders within it are not searched, so try {first}{or_all}")
+        });
         bail!("no file in {} is {KNOWN}{}", folder.display(), hint.unwrap_or_default());
     }
     skipped.extend(others);

@@ -9,7 +9,6 @@ mod kineto;
 mod limits;
 mod native;
 mod nsys;
-mod numbering;
 mod profile;
 
 use std::path::{Path, PathBuf};
@@ -46,6 +45,12 @@ impl Inputs {
         let missing =
             timeline.world_size.and_then(|size| Warning::missing_ranks(size, |rank| timeline.track_of(rank).is_some()));
         timeline.warnings.extend(missing.into_iter().chain(self.skipped()));
+        // The traces stand without their summary, so a damaged one costs only what it would have added.
+        if let Ok(Some(summary)) = self.summary() {
+            let is_new = |doubt: &Warning| timeline.warnings.iter().all(|known| known.kind() != doubt.kind());
+            let doubts: Vec<Warning> = summary.doubts().filter(is_new).collect();
+            timeline.warnings.extend(doubts);
+        }
         Ok(timeline)
     }
 
@@ -81,7 +86,8 @@ impl Inputs {
         (self.format == Format::NsysCsv).then_some(&self.files)
     }
 
-    pub fn skipped(&self) -> Option<Warning> {
-        (!self.others.is_empty()).then(|| Warning::SkippedFiles(self.others.clone()))
+    pub fn skipped(&self) -> impl Iterator<Item = Warning> + use<> {
+        let empty = (!self.empty.is_empty()).then(|| Warning::EmptyFiles(self.empty.clone()));
+        empty.into_iter().chain((!self.others.is_empty()).then(|| Warning::SkippedFiles(self.others.clone())))
     }
 }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::kernel_name;
 use super::limits::MOST_RANKS;
-use super::numbering::Numbering;
+use crate::numbering::Numbering;
 use crate::text::{counted, some_of};
 use crate::trace::{Clock, Clues, Communicator, Event, Events, Op, Process, Timeline, Track, Warning};
 use crate::units::{Nanos, OpKind, Rank, Span};

@@ -80,7 +80,8 @@ fn run(world: &World, watchdog: &Arc<Watchdog>, mode: Mode, args: &ProxyArgs) ->
         false if args.backend.is_serial() => Warning::SerialLibrary,
         requested => Warning::NoOverlap { requested },
     });
-    let warnings = [machine::crowding(&hosts), no_overlap, plan.warning.clone()];
+    let warnings =
+        [(world.size() == 1).then_some(Warning::OneRank), machine::crowding(&hosts), no_overlap, plan.warning.clone()];
     summary.warnings = job.warnings.iter().chain(warnings.iter().flatten()).map(Note::from).collect();
     summary.warnings.extend(first_of_each_kind(world, &library.warnings(&machine.name)));
     let meters = args.energy.then(|| Meters::start(world, &machine.name, gpu.as_ref())).transpose()?;

@@ -101,7 +101,7 @@ fn stragglers(timeline: &Timeline, findings: &Findings) -> Words {
         format!("With {list} healthy, this job would take {} less time.", percent(1.0 - 1.0 / slowdown))
     }));
     let is_hidden = findings.cost.is_some_and(|cost| cost.slowdown < LEAST_SLOWDOWN);
-    let effect = if is_hidden { "slow, though other waiting hides the cost" } else { "holding the job up" };
+    let effect = if is_hidden { "slow without holding the job up" } else { "holding the job up" };
     Words { headline: format!("{list} {verb} {effect}"), details }
 }
 

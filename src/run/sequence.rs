@@ -1,16 +1,13 @@
 //! A `Program` as a trace defines it.
 
-use std::hash::Hash;
-
-use rustc_hash::FxHashMap;
-
+use crate::numbering::Numbering;
 use crate::trace::native::{GroupRecord, OpRecord, Sequence};
 use crate::units::{OpKind, Rank};
 use crate::workload::{Action, Group, Program};
 
 /// Each step gives one operation that is not fused, so a step's span is that operation's.
 pub fn sequence_of(program: &Program) -> Sequence {
-    let (mut groups, mut ops) = (Distinct::new(), Distinct::new());
+    let (mut groups, mut ops) = (Numbering::default(), Numbering::default());
     let (mut order, mut positions) = (Vec::new(), Vec::new());
     for step in &program.steps {
         let position = order.len() as u32;
@@ -27,19 +24,19 @@ pub fn sequence_of(program: &Program) -> Sequence {
             dtype: None,
         };
         match &step.action {
-            Action::Compute(length) => order.push(ops.index(OpRecord { planned_ns: Some(*length), ..record })),
+            Action::Compute(length) => order.push(ops.number(OpRecord { planned_ns: Some(*length), ..record })),
             Action::Communicate(comm) => {
-                record.group = Some(groups.index(group_record(comm.group)));
+                record.group = Some(groups.number(group_record(comm.group)));
                 record.dtype = Some(comm.dtype);
                 for op in comm.operations() {
                     let whole = OpRecord { op: op.kind, peer: op.peer, bytes: Some(op.bytes), ..record.clone() };
-                    order.push(ops.index(whole));
+                    order.push(ops.number(whole));
                     record = OpRecord { fused: true, after: Vec::new(), ..record };
                 }
             }
         }
     }
-    Sequence { groups: groups.items, ops: ops.items, order, samples: None }
+    Sequence { groups: groups.keys, ops: ops.keys, order, samples: None }
 }
 
 pub fn group_record(Group { label, first, stride, size }: Group) -> GroupRecord {
@@ -49,22 +46,4 @@ pub fn group_record(Group { label, first, stride, size }: Group) -> GroupRecord 
 /// Of an operation of `rank`, if it has a peer.
 pub fn sender_and_receiver(op: OpKind, rank: Rank, peer: Option<Rank>) -> Option<[Rank; 2]> {
     peer.map(|peer| if op == OpKind::Send { [rank, peer] } else { [peer, rank] })
-}
-
-struct Distinct<T> {
-    items: Vec<T>,
-    indices: FxHashMap<T, u32>,
-}
-
-impl<T: Clone + Eq + Hash> Distinct<T> {
-    fn new() -> Self {
-        Self { items: Vec::new(), indices: FxHashMap::default() }
-    }
-
-    fn index(&mut self, item: T) -> u32 {
-        *self.indices.entry(item).or_insert_with_key(|item| {
-            self.items.push(item.clone());
-            self.items.len() as u32 - 1
-        })
-    }
 }

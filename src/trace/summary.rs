@@ -123,6 +123,16 @@ impl Summary {
         }
     }
 
+    /// Its warnings that bear on its times, for whoever reads the run later.
+    pub fn doubts(&self) -> impl Iterator<Item = Warning> {
+        const KINDS: [&str; 6] =
+            ["one_rank", "oversubscribed", "shared_gpu", "no_overlap", "sent_in_pieces", "rebalanced"];
+        self.warnings.iter().filter_map(|note| {
+            let kind = KINDS.into_iter().find(|&kind| kind == note.kind)?;
+            Some(Warning::Repeated { kind, message: note.message.clone() })
+        })
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let text = std::fs::read(path)?;

@@ -191,10 +191,14 @@ impl Timeline {
         Span { start, end: (track.clock.aligned(span.end) - self.origin).max(start) }
     }
 
-    /// The first few, for a message.
+    /// For a message.
     pub fn files(&self) -> String {
         let files: BTreeSet<&PathBuf> = self.tracks.iter().map(|track| &track.file).collect();
-        some_of(files.into_iter().map(|file| file.display()))
+        let folders: BTreeSet<_> = files.iter().map(|file| file.parent()).collect();
+        match folders.first().copied().flatten().filter(|folder| folders.len() == 1 && !folder.as_os_str().is_empty()) {
+            Some(folder) if files.len() > 4 => format!("the {} files of {}", files.len(), folder.display()),
+            _ => some_of(files.into_iter().map(|file| file.display())),
+        }
     }
 
     /// In `groups`.

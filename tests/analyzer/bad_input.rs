@@ -114,6 +114,45 @@ fn in_a_folder_the_export_is_preferred_and_the_rest_is_skipped() {
 }
 
 #[test]
+fn an_untidy_folder_is_read_and_what_it_lost_is_named() {
+    let export = export();
+    let path = |name: &str| export.folder.path().join(name);
+    rusqlite::Connection::open(path("experiments.db")).unwrap().execute("CREATE TABLE runs (loss)", []).unwrap();
+    fs::write(path("slurm-1.err"), "").unwrap();
+    let found = analysis(export.folder.path(), &[]);
+    assert!(warns(&found, "skipped_files") && !warns(&found, "unreadable_files"), "{found}");
+    fs::write(path("node2.sqlite"), "").unwrap();
+    assert!(analyze(export.folder.path(), &[]).stderr.contains("node2.sqlite: empty"));
+
+    ["job/node0", "job/node1"].into_iter().for_each(|name| fs::create_dir_all(path(name)).unwrap());
+    analyze(path("job"), &[]).refuses(&["job/*/ if they are of one job"]);
+}
+
+#[test]
+fn an_empty_period_is_refused_with_the_one_that_has_data() {
+    let export = export();
+    let refusal = analyze(&export.path, &["--from", "9000"]).stderr;
+    let (from, to) = refusal.split_once("runs from ").unwrap().1.split_once(',').unwrap().0.split_once(" to ").unwrap();
+    let (from, to) = (from.trim_end_matches('s'), to.trim_end_matches('s'));
+    assert!(analysis(&export.path, &["--from", from, "--to", to])["totals"]["collectives"].as_u64() >= Some(199));
+    assert_eq!(analysis(&export.path, &["--threshold", "2ms"])["threshold_ns"], 2_000_000);
+}
+
+#[test]
+fn what_a_run_doubted_of_its_times_is_repeated_later() {
+    let scratch = tempfile::tempdir().unwrap();
+    let run = |words: &str| Outcome::of(skewbench().args(words.split(' ')).current_dir(&scratch));
+    run("simulate dp --ranks 2 --out a").text();
+    let path = scratch.path().join("a/summary.json");
+    let mut summary: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    summary["warnings"] = serde_json::json!([{"kind": "shared_gpu", "message": "2 ranks share one GPU"}]);
+    fs::write(&path, summary.to_string()).unwrap();
+    for words in ["analyze a", "compare a a", "compare a/summary.json a/summary.json"] {
+        assert_eq!(run(words).stderr.matches("2 ranks share one GPU").count(), 1, "{words}");
+    }
+}
+
+#[test]
 fn a_summary_goes_with_its_traces_and_with_nothing_else() {
     let (export, scratch) = (export(), tempfile::tempdir().unwrap());
     let run = |words: &str| Outcome::of(skewbench().args(words.split(' ')).current_dir(&scratch));

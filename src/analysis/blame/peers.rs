@@ -120,7 +120,7 @@ fn judge_set(
     let is_partial = timeline
         .warnings
         .iter()
-        .any(|warning| matches!(warning, Warning::GroupsUndecided(_) | Warning::MissingPartners(_)));
+        .any(|warning| matches!(warning, Warning::GroupsUndecided { .. } | Warning::MissingPartners(_)));
     let named_before = blame.suspects.len();
     for (track, standing) in set.iter().filter_map(|&track| Some((track, clearest(track)?))) {
         let rank = timeline.tracks[track].rank;

@@ -47,6 +47,8 @@ pub struct Figures {
     /// The name, group size and message size of each of the first rank's collectives.
     pub traffic: BTreeSet<(String, usize, Option<u64>)>,
     pub samples: BTreeMap<Key, Sample>,
+    /// Whether its own rhythm differs from that by which it was cut.
+    pub is_off_beat: bool,
     pub warnings: Vec<Warning>,
 }
 
@@ -90,11 +92,7 @@ impl Figures {
     fn add_timeline(&mut self, timeline: &Timeline, beat: &mut Option<Beat>) -> Result<()> {
         self.ranks = timeline.world_size.map_or(timeline.tracks.len(), |size| size as usize);
         let (borders, is_off_beat) = iterations::borders(timeline, beat)?;
-        if is_off_beat {
-            let why = "the collectives of A and B repeat in different rhythms, so what was taken for an iteration may be \
-                       more work in one than in the other. Check both iteration times against the job's own log";
-            self.warnings.push(Warning::TooLittleEvidence(why.to_owned()));
-        }
+        self.is_off_beat = is_off_beat;
         let whole = || borders.windows(2);
         // A proxy's first and last iterations have no border outside them, and are whole all the same.
         let is_profile = timeline.work == Work::Profiled;

@@ -118,10 +118,20 @@ pub fn compare(runs: &[Run; 2], limit: Option<f64>) -> Result<Comparison> {
         let why = "a run has fewer than 2 iterations, so its noise is unknown and no change exceeds it. Measure more iterations";
         warnings.push(Warning::TooLittleEvidence(why.to_owned()));
     }
+    // Stalls that recur make a rhythm of their own.
+    if b.is_off_beat && stalling_ranks[1].is_empty() {
+        let why = "the collectives of A and B repeat in different rhythms, so what was taken for an iteration may be \
+                   more work in one than in the other. Check both iteration times against the job's own log";
+        warnings.push(Warning::TooLittleEvidence(why.to_owned()));
+    }
     warnings.extend(gate.as_ref().and_then(|gate| gate.doubt(&metrics[0])));
     for (name, run, figures) in [('A', &runs[0], &a), ('B', &runs[1], &b)] {
         warnings.extend((!run.is_complete()).then_some(Warning::Unfinished(name)));
-        for warning in run.timeline.iter().flat_map(|timeline| &timeline.warnings).chain(&figures.warnings) {
+        let own = match (&run.timeline, &run.summary) {
+            (Some(timeline), _) => timeline.warnings.clone(),
+            (None, summary) => summary.iter().flat_map(Summary::doubts).collect(),
+        };
+        for warning in own.iter().chain(&figures.warnings) {
             warnings.extend((!warnings.contains(warning)).then(|| warning.clone()));
         }
     }

@@ -16,15 +16,13 @@ pub fn of(timeline: &Timeline, matched: &[Series]) -> Vec<Warning> {
     let unplaced = timeline.tracks.par_iter().filter(|track| has_unplaced_series(timeline, track));
     let unplaced: Vec<Rank> = unplaced.map(|track| track.rank).collect();
     let deserted = deserted(timeline);
-    // Where groups are recorded, advice on recording them would mislead.
     let is_explained = |rank: &Rank| {
         !timeline.communicators.is_empty() && (timeline.lacks_ranks() || deserted.binary_search(rank).is_ok())
     };
     let (orphaned, undecided): (Vec<Rank>, Vec<Rank>) = unplaced.into_iter().partition(is_explained);
     let orphaned = if timeline.lacks_ranks() { orphaned } else { deserted };
-    let lacks_ranks = timeline.lacks_ranks() || !orphaned.is_empty();
     let undecided = if !undecided.is_empty() {
-        Some(Warning::GroupsUndecided(undecided))
+        Some(Warning::GroupsUndecided { ranks: undecided, any_recorded: !timeline.communicators.is_empty() })
     } else if orphaned.is_empty() {
         let groups: Vec<Vec<usize>> = matched.iter().map(Series::sorted_tracks).collect();
         let islands = sets::islands(timeline.tracks.len(), &groups);
@@ -32,8 +30,9 @@ pub fn of(timeline: &Timeline, matched: &[Series]) -> Vec<Warning> {
     } else {
         None
     };
-    let renumbered = (lacks_ranks && timeline.ranks_assumed).then(|| Warning::RanksAssumed {
-        why: "the files record no rank numbers and some are missing, so these numbers may not be the job's",
+    let may_lack_ranks = timeline.lacks_ranks() || !orphaned.is_empty() || undecided.is_some();
+    let renumbered = (may_lack_ranks && timeline.ranks_assumed).then(|| Warning::RanksAssumed {
+        why: "the files record no rank numbers and some may be missing, so these numbers may not be the job's",
         given: "go by host, device and process id".to_owned(),
     });
     let orphaned = (!orphaned.is_empty()).then_some(Warning::MissingPartners(orphaned));

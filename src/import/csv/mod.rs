@@ -11,8 +11,8 @@ use anyhow::{Result, ensure};
 
 use self::rows::{Row, Rows};
 use super::limits::check_counts;
-use super::numbering::Numbering;
 use super::profile::{self, Capture, Kernel, Profile};
+use crate::numbering::Numbering;
 use crate::trace::{Event, Timeline};
 use crate::units::{Nanos, Span};
 

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use self::events::{Shape, Source};
 pub use self::outline::outline;
-use super::numbering::Numbering;
+use crate::numbering::Numbering;
 use crate::text::counted;
 use crate::trace::native::{GroupRecord, Header, Layout, OpRecord, Sequence, TraceFile, Witness};
 use crate::trace::{Clock, ClockSample, Clues, Events, Group, Op, Process, Timeline, Track, Warning, Work};

@@ -9,8 +9,8 @@ use super::Member;
 use super::database::Database;
 use super::session::{Session, process_of};
 use crate::import::limits::{MOST_DEVICES, check_counts};
-use crate::import::numbering::Numbering;
 use crate::import::profile::{Capture, Kernel};
+use crate::numbering::Numbering;
 use crate::trace::Event;
 use crate::units::Span;
 

@@ -7,8 +7,8 @@ use super::Member;
 use super::database::Database;
 use super::ranges::{Operation, Ranges};
 use super::session::process_of;
-use crate::import::numbering::Numbering;
 use crate::import::profile::Kernel;
+use crate::numbering::Numbering;
 use crate::trace::{Communicator, Event};
 use crate::units::OpKind;
 

@@ -76,11 +76,20 @@ pub fn load(files: &[PathBuf]) -> Result<Timeline> {
     Ok(timeline)
 }
 
+fn is_export(database: &Database) -> bool {
+    database.has("StringIds") || database.has(kernels::TABLE)
+}
+
+/// Whether `path` is a sound SQLite database of something else. A damaged one may be an export, and must not be skipped.
+pub fn is_other_database(path: &Path) -> bool {
+    Database::open(path).is_ok_and(|database| !database.is_empty() && !is_export(&database))
+}
+
 fn read(path: &Path) -> Result<Export> {
     let export = report::export_if_needed(path)?;
     let database = Database::open(export.as_ref().map_or(path, |export| export.path()))?;
     ensure!(
-        database.has("StringIds") || database.has(kernels::TABLE),
+        is_export(&database),
         "it is an SQLite database, but no nsys export; make one with `nsys export --type sqlite`"
     );
     let session = Session::read(&database)?;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::database::{Database, bytes, integer, text};
 use super::payload::{FIELDS, Payload, Schemas, unsigned};
 use super::session::process_of;
-use crate::import::numbering::Numbering;
+use crate::numbering::Numbering;
 use crate::units::OpKind;
 
 const TABLE: &str = "NVTX_EVENTS";

@@ -17,6 +17,9 @@ impl fmt::Display for Warning {
         match self {
             Self::SkippedFiles(files) => write!(f, "skipped {}: not a trace or profile", paths(files)),
             Self::Unreadable(files) => write!(f, "skipped {}: cut short or damaged within the header; copy it again", paths(files)),
+            Self::EmptyFiles(files) => write!(f, "skipped {}: empty, so its ranks are missing. Copy or export it again", paths(files)),
+            Self::Repeated { message, .. } => f.write_str(message),
+            Self::OneRank => f.write_str("this job has one rank, so nothing is sent. Start it with a launcher, such as `mpirun -n 8`"),
             Self::NoCommunication(files) => write!(f, "skipped {}: no communication was captured", paths(files)),
             Self::MissingTable { file, table, effect } => write!(f, "{} has no {table} table, so {effect}", file.display()),
             Self::MpiCalls => f.write_str(
@@ -82,10 +85,11 @@ impl fmt::Display for Warning {
             ),
             Self::UnlikeRealJobs(why) => write!(f, "no real job sends this traffic: {why}"),
             Self::GroupsInferred => write!(f, "groups were inferred from timing, as the profile does not record them. {HOW_TO_RECORD}"),
-            Self::GroupsUndecided(ranks) => write!(
+            Self::GroupsUndecided { ranks, any_recorded } => write!(
                 f,
-                "some communication of {} could not be placed in a group: its ends are too far apart to tell its partners, or their files are missing. Groups may be partial, and the job's cost cannot be replayed. {HOW_TO_RECORD}",
-                list(ranks)
+                "some communication of {} could not be placed in a group: its ends are too far apart to tell its partners, or their records are missing. Groups may be partial, and the job's cost cannot be replayed. {}",
+                list(ranks),
+                if *any_recorded { "Check that every rank's file is here and whole" } else { HOW_TO_RECORD }
             ),
             Self::GroupsNested(ranks) => write!(
                 f,

@@ -13,7 +13,14 @@ use crate::units::{Nanos, Rank};
 pub enum Warning {
     SkippedFiles(Vec<PathBuf>),
     Unreadable(Vec<PathBuf>),
+    EmptyFiles(Vec<PathBuf>),
     NoCommunication(Vec<PathBuf>),
+    /// One that a run wrote in its summary.
+    Repeated {
+        kind: &'static str,
+        message: String,
+    },
+    OneRank,
     MissingTable {
         file: PathBuf,
         table: &'static str,
@@ -89,7 +96,10 @@ pub enum Warning {
     },
     GroupsInferred,
     /// These ranks have communication whose partners timing does not tell.
-    GroupsUndecided(Vec<Rank>),
+    GroupsUndecided {
+        ranks: Vec<Rank>,
+        any_recorded: bool,
+    },
     /// An inferred group that holds another.
     GroupsNested(Vec<Rank>),
     Disconnected {
@@ -138,7 +148,11 @@ impl Warning {
     pub fn is_of_lost_data(&self) -> bool {
         matches!(
             self,
-            Self::MissingRanks { .. } | Self::Incomplete { .. } | Self::Unreadable(_) | Self::DamagedEvents { .. }
+            Self::MissingRanks { .. }
+                | Self::Incomplete { .. }
+                | Self::Unreadable(_)
+                | Self::EmptyFiles(_)
+                | Self::DamagedEvents { .. }
         )
     }
 
@@ -153,7 +167,7 @@ impl Warning {
 
     /// Whether whole series of communication are in no group, or groups may be parts of real ones.
     pub fn leaves_traffic_unplaced(&self) -> bool {
-        matches!(self, Self::MissingPartners(_) | Self::GroupsUndecided(_) | Self::Disconnected { .. })
+        matches!(self, Self::MissingPartners(_) | Self::GroupsUndecided { .. } | Self::Disconnected { .. })
     }
 }
 
@@ -165,6 +179,7 @@ macro_rules! kinds {
             pub fn kind(&self) -> &'static str {
                 match self {
                     $($variants => $kind,)*
+                    Self::Repeated { kind, .. } => kind,
                 }
             }
         }
@@ -176,7 +191,8 @@ macro_rules! kinds {
 
 kinds! {
     Self::SkippedFiles(_) => "skipped_files",
-    Self::Unreadable(_) => "unreadable_files",
+    Self::Unreadable(_) | Self::EmptyFiles(_) => "unreadable_files",
+    Self::OneRank => "one_rank",
     Self::NoCommunication(_) => "no_communication",
     Self::MissingTable { .. } => "missing_table",
     Self::MpiCalls => "mpi_calls",
@@ -201,7 +217,7 @@ kinds! {
     Self::Together(_) => "kinds_together",
     Self::PoorFit { .. } => "poor_fit",
     Self::GroupsInferred => "groups_inferred",
-    Self::GroupsUndecided(_) | Self::Disconnected { .. } => "groups_undecided",
+    Self::GroupsUndecided { .. } | Self::Disconnected { .. } => "groups_undecided",
     Self::ClocksUnaligned { .. } => "clocks_unaligned",
     Self::ClocksRough { .. } => "clocks_rough",
     Self::GroupsNested(_) => "groups_nested",

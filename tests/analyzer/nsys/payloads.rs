@@ -117,6 +117,20 @@ fn communicators_are_read_from_json_bytes_and_categories() {
 }
 
 #[test]
+fn a_partner_without_a_file_is_missing_and_the_numbers_are_in_doubt() {
+    let sends = |rank: usize, stream: u32| {
+        let is_first = PAIRS[stream as usize - 20][0] == rank;
+        vec![(if is_first { "Send" } else { "Recv" }, u64::from(stream - 20), Some(usize::from(is_first)))]
+    };
+    let whole = annotated(&mesh(SEND_RECV), Style::Json, sends);
+    assert!(!warns(&analysis(&whole.path, &[]), "missing_ranks"));
+    let lacking = whole.edited("DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL WHERE deviceId = 0");
+    let found = analysis(&lacking.path, &[]);
+    let warned = ["missing_ranks", "ranks_assumed", "groups_undecided"].map(|kind| warns(&found, kind));
+    assert_eq!((warned, &found["verdict"]), ([true, true, false], &json!("undecided")), "{found}");
+}
+
+#[test]
 fn metadata_overrules_a_name() {
     let job = lockstep(2, 12, 1, |_, _| MS);
     for name in [ALL_REDUCE, "ncclDevKernel_Generic"] {

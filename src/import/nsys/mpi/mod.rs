@@ -14,8 +14,8 @@ use self::communicators::{Communicators, Known, id_of};
 use super::Member;
 use super::database::Database;
 use super::session::Session;
-use crate::import::numbering::Numbering;
 use crate::import::profile::{Capture, Kernel, pair};
+use crate::numbering::Numbering;
 use crate::trace::{Communicator, Event};
 use crate::units::{OpKind, Span};
 

@@ -5,16 +5,15 @@
 mod library;
 mod outcomes;
 
-use std::hash::Hash;
 use std::path::Path;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
 
 use self::library::{Archive, Definition, Definitions, Record, UNDEFINED};
 use self::outcomes::Outcomes;
 use super::CREATOR;
 use super::layout::{Rows, rank_name};
+use crate::numbering::Numbering;
 use crate::report::tables::Run;
 use crate::text::{printable, rank_list};
 use crate::trace::{Event, Op, Timeline};
@@ -48,25 +47,6 @@ fn codes(kind: OpKind) -> (u8, Option<u8>) {
     }
 }
 
-/// Numbers things from 0 as they appear, as OTF2 wants its definitions.
-struct Numbered<T> {
-    ids: FxHashMap<T, u32>,
-    items: Vec<T>,
-}
-
-impl<T: Copy + Eq + Hash> Numbered<T> {
-    fn new() -> Self {
-        Self { ids: FxHashMap::default(), items: Vec::new() }
-    }
-
-    fn id(&mut self, item: T) -> u32 {
-        *self.ids.entry(item).or_insert_with(|| {
-            self.items.push(item);
-            self.items.len() as u32 - 1
-        })
-    }
-}
-
 struct Written {
     id: u64,
     name: String,
@@ -80,8 +60,8 @@ struct Writer<'a> {
     outcomes: Outcomes,
     group_tracks: Vec<Vec<usize>>,
     /// Each is a name, a kind, and whether it is communication that was not matched.
-    regions: Numbered<(u32, OpKind, bool)>,
-    channels: Numbered<u32>,
+    regions: Numbering<(u32, OpKind, bool)>,
+    channels: Numbering<u32>,
     /// For each track.
     locations: Vec<Vec<Written>>,
     extent: Option<Span>,
@@ -100,8 +80,8 @@ pub fn write(anchor: &Path, run: &Run<'_>, shift: Nanos) -> Result<()> {
         shift,
         outcomes: Outcomes::new(timeline, window)?,
         group_tracks: timeline.group_tracks(),
-        regions: Numbered::new(),
-        channels: Numbered::new(),
+        regions: Numbering::default(),
+        channels: Numbering::default(),
         locations: Vec::new(),
         extent: None,
     };
@@ -135,7 +115,7 @@ impl Writer<'_> {
                     open.push((archive.location()?, name));
                 }
                 self.extent = Some(self.extent.map_or(span, |extent| extent.union(span)));
-                let region = self.regions.id((op.name, op.kind, op.kind.is_communication() && channel.is_none()));
+                let region = self.regions.number((op.name, op.kind, op.kind.is_communication() && channel.is_none()));
                 let [first, last] = channel.map_or([None; 2], |channel| self.communication(index, op, event, channel));
                 let (location, start, end) = (&mut open[row].0, self.ticks(span.start), self.ticks(span.end));
                 location.write(start, Record::Enter { region })?;
@@ -157,7 +137,7 @@ impl Writer<'_> {
     /// What follows the entry of a matched event, and what precedes its exit.
     fn communication(&mut self, track: usize, op: &Op, event: Event, channel: u32) -> [Option<Record>; 2] {
         let members = &self.group_tracks[self.timeline.group_of(channel)];
-        let (comm, tag, bytes) = (self.channels.id(channel), event.sequence, op.bytes.unwrap_or(0));
+        let (comm, tag, bytes) = (self.channels.number(channel), event.sequence, op.bytes.unwrap_or(0));
         let peer = (members.len() == 2).then(|| u32::from(members[0] == track));
         match (op.kind, codes(op.kind).1) {
             (OpKind::Send, _) => [peer.map(|to| Record::Send { to, comm, tag, bytes }), None],
@@ -174,9 +154,9 @@ impl Writer<'_> {
             Definition::Clock { start: self.ticks(extent.start), length: extent.length().0.cast_unsigned() },
         )?;
         out.write("job", Definition::Node { id: 0, class: "machine", parent: UNDEFINED })?;
-        let mut hosts = Numbered::new();
-        let nodes: Vec<u32> = timeline.hosts().into_iter().map(|first| hosts.id(first) + 1).collect();
-        for (id, &first) in (1..).zip(&hosts.items) {
+        let mut hosts = Numbering::default();
+        let nodes: Vec<u32> = timeline.hosts().into_iter().map(|first| hosts.number(first) + 1).collect();
+        for (id, &first) in (1..).zip(&hosts.keys) {
             let name = timeline.tracks[first].host.clone().unwrap_or_else(|| format!("unnamed host {id}"));
             out.write(&name, Definition::Node { id, class: "node", parent: 0 })?;
         }
@@ -193,7 +173,7 @@ impl Writer<'_> {
 
     fn define_operations(&self, out: &mut Definitions<'_>) -> Result<()> {
         let timeline = self.timeline;
-        for (id, &(name, kind, is_unmatched)) in (0..).zip(&self.regions.items) {
+        for (id, &(name, kind, is_unmatched)) in (0..).zip(&self.regions.keys) {
             let name = format!("{}{}", timeline.names.get(name), if is_unmatched { " (unmatched)" } else { "" });
             let paradigm = if kind.is_communication() { PARADIGM_MPI } else { PARADIGM_USER };
             out.write(&name, Definition::Region { id, role: codes(kind).0, paradigm })?;
@@ -203,7 +183,7 @@ impl Writer<'_> {
             "ranks",
             Definition::Group { id: 0, kind: GROUP_COMM_LOCATIONS, paradigm: PARADIGM_MPI, members: &firsts },
         )?;
-        for (id, &channel) in (0..).zip(&self.channels.items) {
+        for (id, &channel) in (0..).zip(&self.channels.keys) {
             let index = timeline.group_of(channel);
             let group = &timeline.groups[index];
             let label = group.label.as_ref().map_or(String::new(), |label| format!("{label}: "));
