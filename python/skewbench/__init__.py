@@ -57,6 +57,13 @@ class Run:
         self._loaded.table(name, batches.take)
         return batches.table()
 
+    def _windows(self, name: str) -> pa.Table:
+        """If it is empty, a `Doubt` says why."""
+        batches = _Batches()
+        for doubt in self._loaded.windows(name, *self._layout, batches.take):
+            warn(doubt, Doubt, stacklevel=4)
+        return batches.table()
+
     @property
     def verdict(self) -> str:
         """As `skewbench analyze` gives it: `healthy`, `straggler`, `undecided` and so on."""
@@ -99,11 +106,13 @@ class Run:
 
     @cached_property
     def windows(self) -> pa.Table:
-        """Each rail's idle time between one parallelism's traffic and the next. If empty, a `Doubt` says why."""
-        batches = _Batches()
-        for doubt in self._loaded.windows(*self._layout, batches.take):
-            warn(doubt, Doubt, stacklevel=3)
-        return batches.table()
+        """The gaps between a rail's circuits of different kinds, whichever nodes they are of."""
+        return self._windows("windows")
+
+    @cached_property
+    def node_windows(self) -> pa.Table:
+        """Each node's idle time on a rail between one parallelism's traffic and the next."""
+        return self._windows("node_windows")
 
 
 def load(

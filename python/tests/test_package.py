@@ -14,7 +14,7 @@ from conftest import command
 
 import skewbench
 
-TABLES = ["ranks", "events", "collectives", "groups", "stragglers", "warnings", "windows"]
+TABLES = ["ranks", "events", "collectives", "groups", "stragglers", "warnings", "windows", "node_windows"]
 
 
 def test_tables_agree_with_the_command(pipeline: Path) -> None:
@@ -27,9 +27,10 @@ def test_tables_agree_with_the_command(pipeline: Path) -> None:
     assert run.collectives.num_rows == found["totals"]["collectives"]
     assert pl.DataFrame(run.events)["wait_ns"].sum() == found["totals"]["wait_ns"]
     rails = json.loads(command("windows", pipeline, "--json"))["rails"]
-    windows = [{"rail": rail["rail"], **window, "simulated": True} for rail in rails for window in rail["windows"]]
-    assert windows
-    assert run.windows.to_pylist() == windows
+    for name in ["windows", "node_windows"]:
+        windows = [{"rail": rail["rail"], **window, "simulated": True} for rail in rails for window in rail[name]]
+        assert windows
+        assert getattr(run, name).to_pylist() == windows
 
 
 def test_pandas_and_polars_get_exact_values(profile: Path) -> None:

@@ -13,13 +13,13 @@ mod profile;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
-pub use self::csv::rows::Rows;
 use self::detect::Format;
 pub use self::detect::Inputs;
 use self::native::energy::EnergyRun;
 use crate::text::some_of;
+use crate::trace::labelled::LabelledFile;
 use crate::trace::summary::Summary;
 use crate::trace::{Outline, Timeline, Warning};
 
@@ -81,9 +81,10 @@ impl Inputs {
         self.format != Format::Summary
     }
 
-    /// For reading with `Rows`, if these are CSV reports.
-    pub fn csv_files(&self) -> Option<&[PathBuf]> {
-        (self.format == Format::NsysCsv).then_some(&self.files)
+    /// `None` unless these are CSV reports.
+    pub fn labelled(&self) -> Result<Option<Vec<LabelledFile>>> {
+        let read = |file: &PathBuf| csv::labelled::read(file).with_context(|| format!("cannot use {}", file.display()));
+        (self.format == Format::NsysCsv).then(|| self.files.iter().map(read).collect()).transpose()
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = Warning> + use<> {

@@ -75,6 +75,7 @@ impl Loaded {
     fn windows(
         &self,
         py: Python<'_>,
+        name: &str,
         tp: Option<u32>,
         pp: Option<u32>,
         ranks_per_node: Option<u32>,
@@ -84,18 +85,19 @@ impl Loaded {
             return Err(PyValueError::new_err("tp, pp and ranks_per_node must be 1 or more"));
         }
         let layout = Layout { tp, pp, ranks_per_node };
+        let table = Table::from_str(name, false).map_err(PyValueError::new_err)?;
         let find = || {
             let (rails, doubts) = match measured::rails(&self.timeline, layout, Span::ALWAYS) {
                 Ok(found) => {
-                    let new = found.warnings.iter().filter(|warning| !self.findings.warnings.contains(warning));
-                    (found.rails, new.map(ToString::to_string).collect())
+                    let new = found.warnings_besides(&self.findings.warnings).map(ToString::to_string).collect();
+                    (Some(found), new)
                 }
                 Err(why) if !layout.says_anything() && !why.root_cause().is::<io::Error>() => {
-                    (Vec::new(), vec![format!("the table of windows is empty: {why:#}")])
+                    (None, vec![format!("the table of {name} is empty: {why:#}")])
                 }
                 Err(error) => return Err(error),
             };
-            Run::new(&self.timeline, &self.findings).windows(&rails, &mut sink(&take))?;
+            Run::new(&self.timeline, &self.findings).with_rails(rails.as_ref()).stream(table, &mut sink(&take))?;
             Ok(doubts)
         };
         py.detach(find).map_err(exception)

@@ -2,6 +2,7 @@
 
 pub mod activity;
 mod clock;
+pub mod labelled;
 pub mod metered;
 pub mod native;
 mod outline;

@@ -105,10 +105,16 @@ fn alike_ranks_fold_and_rails_are_those_of_windows() {
     assert_eq!(all, Vec::from_iter(0..64));
 
     let windows = Outcome::of(skewbench().arg("windows").arg(run.path()).arg("--json")).text();
-    let rail = &serde_json::from_str::<Value>(&windows).unwrap()["rails"][0];
+    let windows: Value = serde_json::from_str(&windows).unwrap();
+    let rail = &windows["rails"][0];
     let shown = &page["rails"]["rails"][0];
     assert_eq!(shown["windows"], rail["windows"].as_array().unwrap().len());
     assert_eq!(shown["quantiles"][2], rail["quantiles_ns"]["p50"]);
+    assert_eq!(shown["disjoint"], rail["disjoint_windows"]);
+    let (shown, of_nodes) = (&page["rails"]["node_kinds"], &windows["per_node"]["by_type"]);
+    assert_eq!(column(shown, "count"), column(of_nodes, "count"));
+    let (shown, of_nodes) = (&shown[1], &of_nodes[1]);
+    assert_eq!((&shown["name"], &shown["median"]), (&of_nodes["type"], &of_nodes["quantiles_ns"]["p50"]));
 }
 
 #[test]

@@ -155,7 +155,7 @@ onPage("the heat map shows the late rank in both themes", "hostile.html", async 
 onPage("a large run is folded, and opens", "large.html", async (page) => {
   assert.match(await page.innerText("#verdict"), /simulated run/i);
   assert.match(await page.innerText("#timeline .labels > *"), /Rank 21\s+straggler/);
-  assert.match(await page.innerText("#rails"), /dp-pp|pp-dp/);
+  assert.match(await page.innerText("#rails"), /Node windows[\s\S]*dp-pp[\s\S]*Rail-wide windows[\s\S]*dp-pp/i);
   const kept = Number(
     (await page.innerText("#timeline .note")).match(/([\d,]+) of [\d,]+ events/)?.[1].replace(",", ""),
   );

@@ -32,6 +32,8 @@ pub struct Visit {
     pub track: u32,
     pub op: u32,
     pub sequence: u32,
+    /// How many of a proxy's iterations came before it.
+    pub iteration: u32,
     pub began_at: Position,
     /// Where the rank stood still until this ended, if it did.
     pub blocked_at: Option<Position>,
@@ -55,6 +57,7 @@ pub struct Cursor<'a> {
     /// In order of start. The last is kept back until it is known whether another follows.
     pending: VecDeque<Pending>,
     open: usize,
+    iteration: u32,
     latest_start: Nanos,
     latest_end: Nanos,
     /// When compute stops, as far as is known; and when the compute before the latest did.
@@ -77,6 +80,7 @@ impl<'a> Cursor<'a> {
             chunks: Some(track.events.chunks()),
             pending: VecDeque::new(),
             open: 0,
+            iteration: 0,
             latest_start: Nanos::MIN,
             latest_end: Nanos::MIN,
             busy_until: Nanos::MIN,
@@ -125,6 +129,7 @@ impl<'a> Cursor<'a> {
             self.settle(span.start);
         }
         self.latest_end = self.latest_end.max(span.end);
+        self.iteration += u32::from(op.kind == OpKind::Boundary);
         let computing = span.start < self.busy_until;
         let overrun = if computing { self.overrun - self.latest_overrun } else { self.overrun };
         let visit = Visit {
@@ -132,6 +137,7 @@ impl<'a> Cursor<'a> {
             track: self.index,
             op: event.op,
             sequence: event.sequence,
+            iteration: self.iteration,
             began_at: Position { own: span.start, overrun },
             blocked_at: None,
             queued_behind: self.queued_behind(span.start, op.stream, computing),

@@ -2,17 +2,22 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::Layout;
-use super::places::Places;
+use super::places::{Places, world_size};
+use super::{Label, Layout};
 use crate::text::rank_list;
-use crate::trace::Timeline;
+use crate::trace::{Group, Timeline, Warning};
 use crate::units::OpKind;
 
 /// What PyTorch calls a group when it knows nothing of its purpose.
 const NO_LABELS: [&str; 2] = ["default_pg", "default"];
 
-/// For each group, its label if it is on a rail.
-pub fn of_groups(timeline: &Timeline, places: &Places, Layout { tp, pp, .. }: Layout) -> Result<Vec<Option<String>>> {
+/// For each group, its label if it is on a rail; and whether the degrees contradict a label that is recorded.
+pub fn of_groups(
+    timeline: &Timeline,
+    places: &Places,
+    layout: Layout,
+) -> Result<(Vec<Option<Label>>, Option<Warning>)> {
+    let Layout { tp, pp, .. } = layout;
     let blocks = tp.or(pp).map(|_| blocks(timeline, places, tp.unwrap_or(1), pp.unwrap_or(1))).transpose()?;
     let mut only_sends = vec![None; timeline.groups.len()];
     for op in timeline.tracks.iter().flat_map(|track| &track.ops).filter(|op| op.kind.is_communication()) {
@@ -27,9 +32,9 @@ pub fn of_groups(timeline: &Timeline, places: &Places, Layout { tp, pp, .. }: La
             labels.push(None);
             continue;
         };
-        let is_within = |block: u32| group.ranks.iter().all(|rank| rank.0 / block == group.ranks[0].0 / block);
+        let is_within = |block: u32| is_within(group, block);
         let recorded = group.label.as_ref().map(|label| label.to_lowercase());
-        labels.push(Some(match (recorded, blocks) {
+        labels.push(Some(Label::from(match (recorded, blocks) {
             (Some(label), _) if blocks.is_none() || !NO_LABELS.contains(&label.as_str()) => label,
             (_, Some([_, stage])) if only_sends && is_within(stage) => "ep".to_owned(),
             (_, Some([tp, _])) if is_within(tp) => "tp".to_owned(),
@@ -41,15 +46,42 @@ pub fn of_groups(timeline: &Timeline, places: &Places, Layout { tp, pp, .. }: La
                 timeline.tracks[tracks[0]].file.display(),
                 rank_list(group.ranks.iter().copied())
             ),
-        }));
+        })));
     }
-    Ok(labels)
+    let contradicted = |group: &Group| contradiction(group, layout, blocks?);
+    Ok((labels, timeline.groups.iter().find_map(contradicted)))
+}
+
+fn is_within(group: &Group, block: u32) -> bool {
+    group.ranks.iter().all(|rank| rank.0 / block == group.ranks[0].0 / block)
+}
+
+fn contradiction(group: &Group, layout: Layout, [tp, stage]: [u32; 2]) -> Option<Warning> {
+    let label = group.label.as_ref().filter(|_| group.ranks.len() > 1)?.to_lowercase();
+    // An interleaved pipeline's last stage sends to its first.
+    let are_neighbours =
+        |distance: u32| distance == stage || layout.pp == Some(distance / stage + 1) && distance.is_multiple_of(stage);
+    let (fits_tp, fits_pp) = match label.as_str() {
+        "tp" => (is_within(group, tp) && group.size.is_none_or(|size| size == tp as usize), is_within(group, stage)),
+        "dp" | "shard" => {
+            (group.ranks.iter().all(|rank| rank.0 % tp == group.ranks[0].0 % tp), is_within(group, stage))
+        }
+        "pp" => (true, group.ranks.windows(2).all(|pair| are_neighbours(pair[1].0 - pair[0].0))),
+        _ => return None,
+    };
+    let wrong = |name: &str, degree: Option<u32>, fits: bool| {
+        degree.filter(|_| !fits).map(|degree| format!("--{name} {degree}"))
+    };
+    let flag = wrong("tp", layout.tp, fits_tp).or_else(|| wrong("pp", layout.pp, fits_pp))?;
+    Some(Warning::LayoutMismatch(format!(
+        "{flag} does not fit the trace, in which {} are a {label} group. The trace's labels are used, and the degrees only for groups that have none. Check the degrees, or leave them out",
+        rank_list(group.ranks.iter().copied())
+    )))
 }
 
 /// How many consecutive ranks a tensor-parallel group and a stage have.
 fn blocks(timeline: &Timeline, places: &Places, tp: u32, pp: u32) -> Result<[u32; 2]> {
-    let last = timeline.tracks.last().map_or(0, |track| track.rank.0);
-    let ranks = timeline.world_size.unwrap_or(0).max(last.saturating_add(1));
+    let ranks = world_size(timeline);
     // Files of one rail alone are numbered as if each node had one rank, which hides the ranks within a node.
     let is_one_rail = ranks as usize == places.nodes.len() && timeline.world_size.is_none();
     let tp = if is_one_rail { 1 } else { tp };

@@ -1,11 +1,12 @@
 //! Circuits from matched collectives, for any layout.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::places::Places;
-use super::{Circuit, Layout, Rail, Rails, labels, sum};
+use super::places::{self, Places};
+use super::{Circuit, Iterations, Label, Layout, Method, Port, Rail, Rails, labels, sum};
 use crate::analysis::sweep::{Collective, Visit, each_collective};
 use crate::text::some_of;
 use crate::trace::{Timeline, Track, Warning};
@@ -14,13 +15,16 @@ use crate::units::{Nanos, Span};
 struct Builder<'a> {
     timeline: &'a Timeline,
     places: &'a Places,
+    iterations: Option<&'a Iterations>,
     rails: BTreeMap<u32, Vec<Circuit>>,
+    /// For each track.
+    ports: Vec<Port>,
     /// For each track, the group and the place on its rail of the last circuit that it was in, if that can go on.
     open: Vec<Option<(u32, usize)>>,
 }
 
 impl Builder<'_> {
-    fn add(&mut self, collective: &Collective<'_>, label: &str, nodes: &[usize]) {
+    fn add(&mut self, collective: &Collective<'_>, label: &Label, nodes: &Arc<[usize]>) {
         let rail_of = |member: &&Visit| self.places.tracks[member.track as usize].rail;
         let mut members: Vec<&Visit> = collective.members.iter().collect();
         members.sort_by_key(rail_of);
@@ -29,6 +33,16 @@ impl Builder<'_> {
             let bytes = members.iter().map(size).fold(Some(0), sum);
             let start = collective.latest.span.start;
             let end = members.iter().map(|member| member.span.end).fold(start, Nanos::max);
+            let traffic = Circuit {
+                label: Arc::clone(label),
+                span: Span { start, end },
+                nodes: Arc::clone(nodes),
+                bytes,
+                iteration: self.iterations.map(|_| collective.latest.iteration),
+            };
+            for member in members {
+                self.ports[member.track as usize].carry(&traffic, size(member), self.iterations);
+            }
 
             let circuits = self.rails.entry(rail_of(&members[0])).or_default();
             let is_unbroken = |run: &(u32, usize)| {
@@ -41,16 +55,11 @@ impl Builder<'_> {
                     index
                 }
                 None => {
-                    circuits.push(Circuit {
-                        label: label.to_owned(),
-                        span: Span { start, end },
-                        nodes: nodes.to_vec(),
-                        bytes,
-                    });
+                    circuits.push(traffic);
                     circuits.len() - 1
                 }
             };
-            let goes_on = !collective.is_pair(self.timeline) || label != "pp";
+            let goes_on = !collective.is_pair(self.timeline) || &**label != "pp";
             members
                 .iter()
                 .for_each(|member| self.open[member.track as usize] = goes_on.then_some((collective.group, index)));
@@ -65,10 +74,18 @@ pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails>
     if let Some(why) = timeline.warnings.iter().find(|warning| warning.leaves_traffic_unplaced()) {
         bail!("the windows of {} would be too long, since {why}", timeline.files());
     }
-    let labels = labels::of_groups(timeline, &places, layout)?;
-    let nodes: Vec<Vec<usize>> = timeline.group_tracks().iter().map(|tracks| places.nodes_of(tracks)).collect();
-    let mut builder =
-        Builder { timeline, places: &places, rails: BTreeMap::new(), open: vec![None; timeline.tracks.len()] };
+    let (labels, contradiction) = labels::of_groups(timeline, &places, layout)?;
+    let nodes = Vec::from_iter(timeline.group_tracks().iter().map(|tracks| Arc::from(places.nodes_of(tracks))));
+    let iterations = Iterations::of(timeline, period)?;
+    let ports = timeline.tracks.iter().zip(&places.tracks).map(|(track, place)| Port::new(place.node, track.rank));
+    let mut builder = Builder {
+        timeline,
+        places: &places,
+        iterations: iterations.as_ref(),
+        rails: BTreeMap::new(),
+        ports: ports.collect(),
+        open: vec![None; timeline.tracks.len()],
+    };
     let mut first = None;
     let matched = each_collective(timeline, period, |collective| {
         first.get_or_insert(collective.latest.span.start + timeline.origin);
@@ -78,7 +95,7 @@ pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails>
     })?;
 
     let within = if period == Span::ALWAYS { "" } else { " between --from and --to" };
-    let kinds: BTreeSet<&str> = builder.rails.values().flatten().map(|circuit| circuit.label.as_str()).collect();
+    let kinds: BTreeSet<&str> = builder.rails.values().flatten().map(|circuit| &*circuit.label).collect();
     ensure!(
         !kinds.is_empty(),
         "no matched traffic in {} crosses nodes{within}, so none is on a rail",
@@ -91,6 +108,8 @@ pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails>
         timeline.files()
     );
     let mut warnings = timeline.warnings.clone();
+    warnings.extend(contradiction.into_iter().chain(places::uneven_nodes(timeline, layout.ranks_per_node)));
+    warnings.extend(iterations.as_ref().filter(|iterations| iterations.count() == 1).map(|_| Warning::SingleIteration));
     if let Some(unmatched) = matched.warning() {
         warnings.push(unmatched);
         warnings.extend(uneven(timeline));
@@ -98,6 +117,10 @@ pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails>
     let is_unsized = |track: &&Track| track.ops.iter().all(|op| op.bytes.is_none());
     warnings.extend(timeline.tracks.iter().find(is_unsized).map(|track| Warning::NoSizes(track.file.clone())));
 
+    let mut ports: BTreeMap<u32, Vec<Port>> = BTreeMap::new();
+    for (port, place) in builder.ports.into_iter().zip(&places.tracks) {
+        ports.entry(place.rail).or_default().push(port);
+    }
     let rail = |(number, circuits): (u32, Vec<Circuit>)| {
         let mut offsets = vec![None; places.nodes.len()];
         for (track, place) in timeline.tracks.iter().zip(&places.tracks) {
@@ -105,11 +128,19 @@ pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails>
                 offsets[place.node] = Some(Nanos::ZERO - track.clock.ahead_at_aligned(first.unwrap_or_default()));
             }
         }
-        Rail::new(number, offsets.into_iter().flatten().collect(), circuits)
+        let rail = Rail::new(number, offsets.into_iter().flatten().collect(), circuits, iterations.as_ref());
+        Rail { ports: ports.remove(&number).unwrap_or_default(), ..rail }
     };
     let rails = builder.rails.into_iter().map(rail).collect();
-    let clock_error = Some(timeline.clock_error());
-    Ok(Rails { method: "measured", nodes: places.nodes, rails, clock_error, simulated: timeline.simulated, warnings })
+    Ok(Rails {
+        method: Method::Measured,
+        nodes: places.nodes,
+        rails,
+        iterations,
+        clock_error: Some(timeline.clock_error()),
+        simulated: timeline.simulated,
+        warnings,
+    })
 }
 
 /// The files with events whose partners are missing.

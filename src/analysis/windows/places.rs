@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use crate::trace::Timeline;
+use crate::trace::{Timeline, Warning};
 
 #[derive(Clone, Copy)]
 pub struct Place {
@@ -67,4 +67,20 @@ impl Places {
     pub fn nodes_of(&self, tracks: &[usize]) -> Vec<usize> {
         Vec::from_iter(BTreeSet::from_iter(tracks.iter().map(|&track| self.tracks[track].node)))
     }
+}
+
+/// How many ranks the job had, or at least had.
+pub fn world_size(timeline: &Timeline) -> u32 {
+    let last = timeline.tracks.last().map_or(0, |track| track.rank.0);
+    timeline.world_size.unwrap_or(0).max(last.saturating_add(1))
+}
+
+pub fn uneven_nodes(timeline: &Timeline, ranks_per_node: Option<u32>) -> Option<Warning> {
+    let (each, ranks) = (ranks_per_node?, world_size(timeline));
+    (!ranks.is_multiple_of(each)).then(|| {
+        Warning::LayoutMismatch(format!(
+            "--ranks-per-node {each} does not divide the {ranks} ranks, so the last node has only {}. Check it, and give every rank's file",
+            ranks % each
+        ))
+    })
 }

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
 use super::input::Input;
+use super::layout::LayoutFlags;
 use super::output;
 use super::period::Period;
+use crate::analysis::windows::measured;
 use crate::analysis::{self, Options};
 use crate::cli::usage;
 use crate::import;
@@ -27,6 +29,7 @@ use crate::units::Nanos;
   skewbench export node*.sqlite --format parquet -o tables
   # One table
   skewbench export run/ --format csv --table collectives -o skew.csv
+  skewbench export run/ --format csv --table node_windows -o windows.csv
   # The first two seconds, for Vampir or ViTE
   skewbench export run/ --format otf2 --to 2s -o archive")]
 pub struct Args {
@@ -41,12 +44,15 @@ pub struct Args {
     #[arg(short, long, value_name = "OUT")]
     out: PathBuf,
 
-    /// Write this table alone, to the file OUT [default: events, if OUT ends in .csv or .parquet]
+    /// Write this table alone, to the file OUT. The two of windows are written only so [default: events, if OUT ends in .csv or .parquet]
     #[arg(long, value_enum, value_name = "NAME")]
     table: Option<Table>,
 
     #[command(flatten)]
     period: Period,
+
+    #[command(flatten)]
+    layout: LayoutFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -78,6 +84,9 @@ impl Plan {
     fn new(args: &Args) -> Result<Self> {
         if args.table.is_some() && matches!(args.format, Format::Perfetto | Format::Otf2) {
             return Err(usage("--table goes with --format csv or parquet"));
+        }
+        if args.layout.given().says_anything() && !args.table.is_some_and(Table::is_of_rails) {
+            return Err(usage("--tp, --pp and --ranks-per-node go with --table windows or node_windows"));
         }
         if args.out == Path::new("-") {
             return Err(usage("an export cannot go to standard output; give -o a name"));
@@ -115,7 +124,9 @@ impl Plan {
     fn tables(args: &Args, extension: &str, write: WriteTable) -> Result<Self> {
         let in_folder = is_folder(&args.out);
         let only = args.table.or((!in_folder && export::is_named(&args.out, extension)).then_some(Table::Events));
-        let tables = only.map_or(Table::value_variants().to_vec(), |table| vec![table]);
+        // Most runs have no windows, and finding them takes memory that grows with a run's length.
+        let usual = Table::value_variants().iter().copied().filter(|table| !table.is_of_rails());
+        let tables = only.map_or(usual.collect(), |table| vec![table]);
         if only.is_some() && !in_folder {
             return Self::file(&args.out, Writer::Tables(write, tables));
         }
@@ -159,8 +170,12 @@ pub fn run(args: &Args) -> Result<()> {
         );
     }
     let timeline = args.input.load()?;
-    let findings = analysis::analyze(&timeline, Options::listing_none(window))?;
-    let run = Run::new(&timeline, &findings);
+    let mut findings = analysis::analyze(&timeline, Options::listing_none(window))?;
+    let wants_rails = args.table.is_some_and(Table::is_of_rails);
+    let rails = wants_rails.then(|| measured::rails(&timeline, args.layout.given(), window)).transpose()?;
+    let doubts = Vec::from_iter(rails.iter().flat_map(|found| found.warnings_besides(&findings.warnings)).cloned());
+    findings.warnings.extend(doubts);
+    let run = Run::new(&timeline, &findings).with_rails(rails.as_ref());
 
     let staging = Staging::new(&plan.folder, plan.names.clone())?;
     let failed = || format!("cannot export to {}", args.out.display());
@@ -187,7 +202,7 @@ pub fn run(args: &Args) -> Result<()> {
         ));
     }
     if args.table.is_none() && matches!(&plan.writer, Writer::Tables(_, tables) if tables.len() == 1) {
-        output::note("note: one file holds one table, here `events`. --table chooses another; a folder gets all");
+        output::note("note: one file holds one table, here `events`. --table chooses another; a folder gets several");
     }
     output::print(|out| {
         plan.targets().skip(shown).try_for_each(|target| writeln!(out, "{}", printable(&target.to_string_lossy())))

@@ -1,26 +1,26 @@
 //! `skewbench windows`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use super::input::{Input, prepared};
+use super::input::{ClockChoice, Input, prepared};
 use super::layout::LayoutFlags;
 use super::output;
 use super::period::Period;
-use crate::analysis::windows::opus::{self, Kernel, Node, Parallelism};
-use crate::analysis::windows::{Rails, measured};
+use crate::analysis::windows::{Method, Rails, measured, opus};
 use crate::cli::usage;
 use crate::cli::values::number_within;
-use crate::import::{Inputs, Rows};
-use crate::report;
+use crate::import::Inputs;
+use crate::report::windows::{csv, json, text};
+use crate::text::{counted, printable, some_of};
 use crate::units::{Nanos, Span};
 
 /// Find how long each rail is idle between one parallelism's traffic and the next
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  # What a 5 ms switch would cost
-  skewbench windows run/ --reconfig-ms 5
+  # What switches of 1, 10 and 50 ms would cost
+  skewbench windows run/ --reconfig-ms 1,10,50
   # Exports of nsys, which label no groups
   skewbench windows node*.sqlite --tp 8 --pp 4
   # The published method, with its two files
@@ -33,9 +33,9 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t = Method::Measured)]
     method: Method,
 
-    /// Say what a switch that takes this many milliseconds would hide and add
-    #[arg(long, value_name = "X", value_parser = milliseconds, allow_negative_numbers = true)]
-    reconfig_ms: Option<Nanos>,
+    /// Say what a switch that takes this many milliseconds would hide and add. Several: 1,10,50
+    #[arg(long, value_name = "X", value_parser = milliseconds, value_delimiter = ',', allow_negative_numbers = true)]
+    reconfig_ms: Vec<Nanos>,
 
     #[command(flatten)]
     layout: LayoutFlags,
@@ -43,21 +43,13 @@ pub struct Args {
     #[command(flatten)]
     period: Period,
 
-    /// Write each rail's circuits and windows into this folder
+    /// Write each rail's circuits and rail-wide windows into this folder, as the Opus study's scripts do
     #[arg(long, value_name = "DIR")]
     csv: Option<PathBuf>,
 
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Method {
-    /// From matched collectives, for any layout
-    Measured,
-    /// As the Opus study did, for four nodes and two stages
-    Opus,
 }
 
 fn milliseconds(text: &str) -> Result<Nanos, String> {
@@ -73,43 +65,47 @@ pub fn run(args: &Args) -> Result<()> {
     };
     output::warn(&found.warnings);
     if let Some(folder) = &args.csv {
-        report::windows::write_csv(folder, &found)?;
+        write_csv(folder, &found)?;
     }
     if args.json {
-        output::print_json(&report::windows::json(&found, args.reconfig_ms))
+        output::print_json(&json::document(&found, &args.reconfig_ms))
     } else {
-        output::print(|out| report::windows::text(out, &found, args.reconfig_ms))
+        output::print(|out| text::write(out, &found, &args.reconfig_ms))
     }
 }
 
 fn by_opus(args: &Args) -> Result<Rails> {
-    let inputs = Inputs::find(&args.input.paths)?;
-    // The method depends on the order of a CSV's rows and on whole names, which a timeline does not keep.
-    if let Some(files) = inputs.csv_files() {
-        let read =
-            |file: &PathBuf| labelled_node(file.clone()).with_context(|| format!("cannot use {}", file.display()));
-        let nodes: Vec<Node> = files.iter().map(read).collect::<Result<_>>()?;
-        return opus::rails(&nodes, false, Vec::from_iter(inputs.skipped()));
-    }
-    let timeline = prepared(&inputs, args.input.clock)?;
-    opus::rails(&opus::nodes_of(&timeline, args.layout.given().ranks_per_node)?, timeline.simulated, timeline.warnings)
-}
-
-fn labelled_node(file: PathBuf) -> Result<Node> {
-    let mut rows = Rows::open(&file)?;
-    for (column, is_there) in rows.label_columns() {
-        ensure!(
-            is_there,
-            "it has no `{column}` column; label its kernels, or use --method measured with --tp and --pp"
-        );
-    }
-    let mut node = Node { name: file.display().to_string(), file, rails: Default::default() };
-    while let Some(row) = rows.next_row()? {
-        if let Some(parallelism) = row.parallelism.and_then(Parallelism::named) {
-            let span = Span { start: row.start, end: row.start + row.duration };
-            let kernel = Kernel { parallelism, span, bytes: row.bytes, may_anchor: row.name == parallelism.anchor() };
-            node.rails.entry(row.device).or_default().push(kernel);
+    let (inputs, layout, clock) = (Inputs::find(&args.input.paths)?, args.layout.given(), args.input.clock);
+    let files = inputs.labelled()?;
+    let found = match &files {
+        Some(files) => opus::of_files(files, Vec::from_iter(inputs.skipped()))?,
+        None => opus::of_timeline(&prepared(&inputs, clock)?, layout.ranks_per_node)?,
+    };
+    for (is_given, flag, why) in [
+        (clock == ClockChoice::Recorded, "--clock recorded", "always aligns the nodes on its anchors"),
+        (layout.tp.or(layout.pp).is_some(), "--tp or --pp", "has its own labels and two stages"),
+        (files.is_some() && layout.ranks_per_node.is_some(), "--ranks-per-node", "takes each CSV for a node"),
+    ] {
+        if is_given {
+            output::note(format_args!("note: {flag} has no effect with --method opus, which {why}"));
         }
     }
-    Ok(node)
+    Ok(found)
+}
+
+fn write_csv(folder: &Path, found: &Rails) -> Result<()> {
+    let names = |files: &[PathBuf]| some_of(files.iter().filter_map(|file| Some(file.file_name()?.display())));
+    let written = csv::write(folder, found)?;
+    let place = printable(&folder.to_string_lossy()).into_owned();
+    let others = if written.len() > 2 { ", and the same for each other rail" } else { "" };
+    let first = names(&written[..written.len().min(2)]);
+    output::note(format_args!("Wrote {} in {place}: {first}{others}", counted(written.len(), "file")));
+    let left = csv::left_over(folder, &written);
+    if !left.is_empty() {
+        output::note(format_args!(
+            "warning: {place} also holds files that are not of this run: {}. Remove them, or use a new folder",
+            names(&left)
+        ));
+    }
+    Ok(())
 }

@@ -1,8 +1,9 @@
 //! The `cuda_gpu_trace` report of `nsys stats`, as CSV.
 
 mod header;
+pub mod labelled;
 mod number;
-pub mod rows;
+mod rows;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

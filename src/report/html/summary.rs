@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 use super::Contents;
 use crate::analysis::Findings;
 use crate::analysis::overview::{Grid, Histogram};
-use crate::analysis::windows::{Rail, Rails};
+use crate::analysis::windows::{Change, Rail, Rails, Sample};
 use crate::report::{text, verdict};
-use crate::stats::quantile_of;
 use crate::text::rank_list;
 use crate::trace::Op;
 use crate::units::{Nanos, OpKind};
@@ -118,28 +117,36 @@ fn kinds(&Contents { timeline, findings, overview, .. }: &Contents<'_>) -> Value
 }
 
 fn rails(found: &Rails, findings: &Findings) -> Value {
-    let mut kinds: BTreeMap<&str, Vec<Nanos>> = BTreeMap::new();
-    for window in found.rails.iter().flat_map(|rail| &rail.windows) {
-        kinds.entry(&window.kind).or_default().push(window.span.length());
-    }
-    let kind = |(name, lengths): (&str, Vec<Nanos>)| {
-        let [median, p99] = [0.5, 0.99].map(|q| quantile_of(lengths.iter().copied(), q));
-        json!({"name": name, "count": lengths.len(), "median": median, "p99": p99, "histogram": Histogram::from_iter(lengths)})
+    let kind = |(change, windows): (&Change, Sample<'_>)| {
+        let [median, p99] = windows.quantiles([0.5, 0.99]);
+        json!({
+            "name": change.to_string(),
+            "count": windows.count(),
+            "negative": windows.negative(),
+            "median": median,
+            "p99": p99,
+            "histogram": Histogram::from_iter(windows.durations()),
+        })
     };
+    let kinds = |windows: Sample<'_>| Value::from_iter(windows.by_change().into_iter().map(kind));
     let rail = |rail: &Rail| {
+        let windows = rail.sample();
         json!({
             "rail": rail.number,
             "circuits": rail.circuits.len(),
-            "windows": rail.windows.len(),
-            "negative": rail.negative(),
-            "quantiles": ([0.0, 0.25, 0.5, 0.75, 0.99, 1.0].map(|q| rail.quantile(q))),
+            "windows": windows.count(),
+            "negative": windows.negative(),
+            "disjoint": windows.disjoint(),
+            "quantiles": windows.quantiles([0.0, 0.25, 0.5, 0.75, 0.99, 1.0]),
         })
     };
     json!({
         "nodes": found.nodes.len(),
         "clock_error": found.clock_error,
-        "kinds": Value::from_iter(kinds.into_iter().map(kind)),
+        "paused": found.rail_windows().0.iter().any(|window| window.pause > Nanos::ZERO),
+        "node_kinds": kinds(found.node_windows().unwrap_or_default()),
+        "kinds": kinds(found.rail_windows()),
         "rails": Value::from_iter(found.rails.iter().map(rail)),
-        "warnings": Vec::from_iter(found.warnings.iter().filter(|warning| !findings.warnings.contains(warning))),
+        "warnings": Vec::from_iter(found.warnings_besides(&findings.warnings)),
     })
 }

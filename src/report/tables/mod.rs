@@ -2,6 +2,7 @@
 //! them, and never rename or remove one. docs/export.md describes them.
 
 mod batch;
+mod windows;
 
 use anyhow::Result;
 
@@ -10,6 +11,7 @@ pub use self::batch::Batch;
 use self::batch::Columns;
 pub use self::batch::{Sink, Values};
 use crate::analysis::listing::{ListedCollective, ListedEvent, each_listed_collective, each_listed_event};
+use crate::analysis::windows::{Rail, Rails};
 use crate::analysis::{Findings, Lateness, Straggler};
 use crate::trace::{Group, Op, Timeline, Warning};
 use crate::units::Rank;
@@ -22,6 +24,9 @@ pub enum Table {
     Groups,
     Stragglers,
     Warnings,
+    Windows,
+    #[value(name = "node_windows", alias = "node-windows")]
+    NodeWindows,
 }
 
 impl Table {
@@ -33,7 +38,14 @@ impl Table {
             Self::Groups => "groups",
             Self::Stragglers => "stragglers",
             Self::Warnings => "warnings",
+            Self::Windows => "windows",
+            Self::NodeWindows => "node_windows",
         }
+    }
+
+    /// Whether its rows come from `Run::rails`.
+    pub fn is_of_rails(self) -> bool {
+        matches!(self, Self::Windows | Self::NodeWindows)
     }
 }
 
@@ -41,6 +53,8 @@ impl Table {
 pub struct Run<'a> {
     pub timeline: &'a Timeline,
     pub findings: &'a Findings,
+    /// None, unless a table of windows is wanted.
+    rails: &'a [Rail],
     /// Each group's place among the `groups` of `analyze --json`.
     group_numbers: Vec<Option<usize>>,
 }
@@ -51,7 +65,11 @@ impl<'a> Run<'a> {
         for (number, group) in timeline.communicating_groups().into_iter().enumerate() {
             group_numbers[group] = Some(number);
         }
-        Self { timeline, findings, group_numbers }
+        Self { timeline, findings, rails: &[], group_numbers }
+    }
+
+    pub fn with_rails(self, found: Option<&'a Rails>) -> Self {
+        Self { rails: found.map_or(&[], |found| &found.rails), ..self }
     }
 
     pub fn rank(&self, track: u32) -> Rank {
@@ -72,6 +90,8 @@ impl<'a> Run<'a> {
             Table::Groups => self.groups(sink),
             Table::Stragglers => self.stragglers(sink),
             Table::Warnings => self.warnings(sink),
+            Table::Windows => self.windows(sink),
+            Table::NodeWindows => self.node_windows(sink),
         }
     }
 
@@ -180,20 +200,5 @@ impl<'a> Run<'a> {
             .text("kind", |warning| Some(warning.kind()))
             .text("message", |warning| Some(warning.to_string()))
             .list(sink, &self.findings.warnings)
-    }
-
-    /// `skewbench windows --csv` is the command line's way to these.
-    #[cfg(feature = "python")]
-    pub fn windows(&self, rails: &[crate::analysis::windows::Rail], sink: Sink<'_>) -> Result<()> {
-        Columns::<(u32, &crate::analysis::windows::Window)>::new()
-            .int("rail", |&(rail, _)| Some(rail))
-            .text("type", |&(_, window)| Some(window.kind.as_str()))
-            .time("start_ns", |(_, window)| window.span.start)
-            .time("end_ns", |(_, window)| window.span.end)
-            .time("duration_ns", |(_, window)| window.span.length())
-            .int("bytes_after", |(_, window)| window.bytes_after)
-            .bool("negative", |(_, window)| window.is_negative)
-            .bool("simulated", |_| self.timeline.simulated)
-            .list(sink, rails.iter().flat_map(|rail| rail.windows.iter().map(|window| (rail.number, window))))
     }
 }

@@ -126,6 +126,12 @@ impl fmt::Display for Warning {
             Self::UnequalCounts(files) => write!(f, "unequal counts: {} has kernels whose partners are missing, and a window that holds one is too long. Capture the same iterations everywhere", paths(files)),
             Self::DifferentWorkloads(what) => write!(f, "the runs are of different workloads, so a change need not be the cluster's: they differ in {what}"),
             Self::NoSizes(file) => write!(f, "{} records no message sizes (a CSV would in a `Size(bytes)` column), so circuits have none", file.display()),
+            Self::LayoutMismatch(how) => f.write_str(how),
+            Self::NodeOrder { traffic, node, partner, expected } => write!(
+                f,
+                "the nodes seem out of order, which makes the windows wrong: the {traffic} kernels of {node} end in step with those of {partner}, not {expected}. Give the first stage's two nodes and then their pipeline partners in the same order, or use --method measured"
+            ),
+            Self::SingleIteration => f.write_str("one iteration alone lacks the windows between iterations, so a switch would cost more than it seems to. Use two or more"),
             Self::WaitsForMissing { group, missing, factor } => write!(
                 f,
                 "collectives of {} take {factor:.2} times as long as those of like groups. Suspect {}, whose time is not on record: a late member and a slow link look alike without it",

@@ -132,6 +132,16 @@ pub enum Warning {
     /// These files have events that the others lack.
     UnequalCounts(Vec<PathBuf>),
     NoSizes(PathBuf),
+    /// How a flag disagrees with the trace.
+    LayoutMismatch(String),
+    /// `node` keeps step with `partner` in this traffic, where its place says `expected`.
+    NodeOrder {
+        traffic: &'static str,
+        node: String,
+        partner: String,
+        expected: String,
+    },
+    SingleIteration,
     /// Which of two runs.
     Unfinished(char),
     /// In what two runs differ.
@@ -227,6 +237,9 @@ kinds! {
     Self::MostRanksSlow => "most_ranks_slow",
     Self::UnequalCounts(_) => "unequal_counts",
     Self::NoSizes(_) => "no_sizes",
+    Self::LayoutMismatch(_) => "layout_mismatch",
+    Self::NodeOrder { .. } => "node_order",
+    Self::SingleIteration => "single_iteration",
     Self::DifferentWorkloads(_) => "different_workloads",
 }
 

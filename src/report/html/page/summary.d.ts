@@ -94,11 +94,27 @@ export interface Op {
   bytes: number | null;
 }
 
+export interface WindowKind extends Spread {
+  negative: number;
+}
+
+export interface Rail {
+  rail: number;
+  circuits: number;
+  windows: number;
+  negative: number;
+  disjoint: number;
+  quantiles: (number | null)[];
+}
+
 export interface Rails {
   nodes: number;
   clock_error: number | null;
-  kinds: Spread[];
-  rails: { rail: number; circuits: number; windows: number; negative: number; quantiles: (number | null)[] }[];
+  /** Whether a rail-wide window holds a proxy's pause between iterations. */
+  paused: boolean;
+  node_kinds: WindowKind[];
+  kinds: WindowKind[];
+  rails: Rail[];
   warnings: Warning[];
 }
 

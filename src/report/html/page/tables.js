@@ -5,7 +5,7 @@ import { capitalised, counted, duration, percent, whole } from "./format.js";
 import { histograms } from "./histogram.js";
 
 /** @import { Run } from "./data.js" */
-/** @import { Energy, Rails } from "./summary.js" */
+/** @import { Energy, Rails, WindowKind } from "./summary.js" */
 
 const MOST_GROUPS = 200;
 
@@ -55,30 +55,47 @@ export function skewByGroup(run) {
   );
 }
 
-/** @param {Rails} found */
-export function railWindows({ nodes, clock_error, kinds, rails, warnings }) {
+/** @param {WindowKind[]} kinds */
+function windowsByKind(kinds) {
   const { axis, plots } = histograms(kinds);
-  const kindRows = kinds.map(({ name, count, median, p99 }, at) => [
+  const rows = kinds.map(({ name, count, negative, median, p99 }, at) => [
     clipped(name),
     plots[at],
-    whole(count),
-    duration(median),
-    duration(p99),
+    ...[count, negative].map(whole),
+    ...[median, p99].map(duration),
   ]);
-  const railRows = rails.map(({ rail, circuits, windows, negative, quantiles }) => [
+  if (rows.length === 0) return el("p", "note", "There are none.");
+  return table(["Window", axis, "Count", "Negative", "Median", "p99"], 2, rows);
+}
+
+/** @param {Rails} found */
+export function railWindows({ nodes, clock_error, paused, node_kinds, kinds, rails, warnings }) {
+  const railRows = rails.map(({ rail, circuits, windows, negative, disjoint, quantiles }) => [
     `Rail ${rail}`,
-    ...[circuits, windows, negative].map(whole),
+    ...[circuits, windows, negative, disjoint].map(whole),
     ...quantiles.map((time) => (time === null ? "–" : duration(time))),
   ]);
+  const counts = ["Circuits", "Windows", "Negative", "Disjoint"];
   return section(
     "rails",
     "Rail windows",
-    "How long a rail is idle between one parallelism's traffic and the next: " +
+    "Idle time between one parallelism's traffic and the next: " +
       `${counted(rails.length, "rail")} on ${counted(nodes, "node")}` +
       `${clock_error ? `, with clocks within ${duration(clock_error)}` : ""}. A negative window counts as 0.`,
     ...warnings.map(({ message }) => el("p", "doubt", `${capitalised(message)}.`)),
-    kinds.length > 0 && table(["Window", axis, "Count", "Median", "p99"], 2, kindRows),
-    table(["Rail", "Circuits", "Windows", "Negative", "Least", "p25", "Median", "p75", "p99", "Most"], 1, railRows),
+    el("h3", "", "Node windows"),
+    el("p", "note", "How long one node's port has to be set anew. Use these to choose a switch."),
+    windowsByKind(node_kinds),
+    el("h3", "", "Rail-wide windows"),
+    el(
+      "p",
+      "note",
+      "From any circuit on a rail to the next of another kind, as in the Opus study. " +
+        "A disjoint one lies between circuits with no node in common, and is no port's window.",
+      paused && " Unlike node windows, these include the proxy's pause between iterations.",
+    ),
+    windowsByKind(kinds),
+    table(["Rail", ...counts, "Least", "p25", "Median", "p75", "p99", "Most"], 1, railRows),
   );
 }
 

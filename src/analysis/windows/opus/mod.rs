@@ -1,14 +1,17 @@
 //! The method of the Opus study of photonic rails, as its authors' scripts compute it: four nodes,
 //! of which the first two are one pipeline stage. Its weaknesses are kept, so that figures compare.
 
+mod order;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::places::Places;
-use super::{Circuit, Rail, Rails, sum};
+use super::places::{self, Places};
+use super::{Circuit, Label, Method, Rail, Rails, sum};
 use crate::text::some_of;
+use crate::trace::labelled::LabelledFile;
 use crate::trace::{Timeline, Warning};
 use crate::units::{Nanos, OpKind, Span};
 
@@ -16,13 +19,13 @@ const NODES: usize = 4;
 const ARGUMENTS: &str = "(ncclDevKernelArgsStorage<(unsigned long)4096>)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Parallelism {
+enum Parallelism {
     Dp,
     Pp,
 }
 
 impl Parallelism {
-    pub fn named(name: &str) -> Option<Self> {
+    fn named(name: &str) -> Option<Self> {
         [Self::Dp, Self::Pp].into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
 
@@ -31,28 +34,59 @@ impl Parallelism {
     }
 
     /// The whole name of the kernel that nodes are aligned on.
-    pub fn anchor(self) -> String {
+    fn anchor(self) -> String {
         format!("ncclDevKernel_{}{ARGUMENTS}", if self == Self::Dp { "AllGather_RING_LL" } else { "SendRecv" })
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Kernel {
-    pub parallelism: Parallelism,
-    pub span: Span,
-    pub bytes: Option<u64>,
-    pub may_anchor: bool,
+struct Kernel {
+    parallelism: Parallelism,
+    span: Span,
+    bytes: Option<u64>,
+    may_anchor: bool,
 }
 
-pub struct Node {
-    pub name: String,
-    pub file: PathBuf,
+struct Node {
+    name: String,
+    file: PathBuf,
     /// By rail, in the order of the file.
-    pub rails: BTreeMap<u32, Vec<Kernel>>,
+    rails: BTreeMap<u32, Vec<Kernel>>,
+}
+
+impl Node {
+    fn kernels(&self, rail: u32) -> &[Kernel] {
+        self.rails.get(&rail).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Each file is a node.
+pub fn of_files(files: &[LabelledFile], warnings: Vec<Warning>) -> Result<Rails> {
+    let node = |file: &LabelledFile| {
+        let mut rails: BTreeMap<u32, Vec<Kernel>> = BTreeMap::new();
+        for row in &file.rows {
+            if let Some(parallelism) = Parallelism::named(file.names.get(row.label)) {
+                let may_anchor = file.names.get(row.name) == parallelism.anchor();
+                rails.entry(row.device).or_default().push(Kernel {
+                    parallelism,
+                    span: row.span,
+                    bytes: row.bytes,
+                    may_anchor,
+                });
+            }
+        }
+        Node { name: file.path.display().to_string(), file: file.path.clone(), rails }
+    };
+    rails(&Vec::from_iter(files.iter().map(node)), false, warnings)
+}
+
+pub fn of_timeline(timeline: &Timeline, ranks_per_node: Option<u32>) -> Result<Rails> {
+    let warnings = timeline.warnings.iter().cloned().chain(places::uneven_nodes(timeline, ranks_per_node));
+    rails(&nodes_of(timeline, ranks_per_node)?, timeline.simulated, warnings.collect())
 }
 
 /// What the study's labelling would keep of any other input, on the clocks as recorded.
-pub fn nodes_of(timeline: &Timeline, ranks_per_node: Option<u32>) -> Result<Vec<Node>> {
+fn nodes_of(timeline: &Timeline, ranks_per_node: Option<u32>) -> Result<Vec<Node>> {
     let places = Places::new(timeline, ranks_per_node)?;
     let crosses: Vec<bool> = timeline.group_tracks().iter().map(|tracks| places.nodes_of(tracks).len() > 1).collect();
     let mut nodes: Vec<Node> = places
@@ -78,7 +112,7 @@ pub fn nodes_of(timeline: &Timeline, ranks_per_node: Option<u32>) -> Result<Vec<
     Ok(nodes)
 }
 
-pub fn rails(nodes: &[Node], simulated: bool, warnings: Vec<Warning>) -> Result<Rails> {
+fn rails(nodes: &[Node], simulated: bool, mut warnings: Vec<Warning>) -> Result<Rails> {
     ensure!(
         nodes.len() == NODES,
         "--method opus needs {NODES} nodes, and there are {} ({}); --method measured takes any number",
@@ -87,9 +121,16 @@ pub fn rails(nodes: &[Node], simulated: bool, warnings: Vec<Warning>) -> Result<
     );
     let numbers: BTreeSet<u32> = nodes.iter().flat_map(|node| node.rails.keys().copied()).collect();
     ensure!(!numbers.is_empty(), "{} has no DP or PP kernel; check its labels", nodes[0].file.display());
-    let rails = numbers.into_iter().map(|number| rail(nodes, number)).collect::<Result<_>>()?;
+    let disorder = numbers.iter().find_map(|&number| order::doubt(nodes, number));
+    let rails = numbers.into_iter().map(|number| rail(nodes, number)).collect::<Result<_>>();
+    let rails = rails.map_err(|error| match &disorder {
+        Some(doubt) => anyhow!("{error}. Also, {doubt}"),
+        None => error,
+    })?;
+    warnings.extend(disorder);
     Ok(Rails {
-        method: "opus",
+        method: Method::Opus,
+        iterations: None,
         nodes: nodes.iter().map(|node| node.name.clone()).collect(),
         rails,
         clock_error: None,
@@ -99,15 +140,20 @@ pub fn rails(nodes: &[Node], simulated: bool, warnings: Vec<Warning>) -> Result<
 }
 
 fn rail(nodes: &[Node], number: u32) -> Result<Rail> {
-    let kernels = |node: usize| nodes[node].rails.get(&number).map_or(&[][..], Vec::as_slice);
+    let kernels = |node: usize| nodes[node].kernels(number);
     let file = |node: usize| nodes[node].file.display();
     let anchor = |node: usize, kind: Parallelism| {
         let mut of_kind = kernels(node).iter().filter(|kernel| kernel.parallelism == kind).peekable();
         ensure!(
             of_kind.peek().is_some(),
-            "{} has no {} traffic on rail {number}, so there is no anchor; the method needs both kinds, DP as all-gathers and reduce-scatters",
+            "{} has no {} traffic on rail {number}, so there is no anchor; {}",
             file(node),
-            kind.name()
+            kind.name(),
+            match kind {
+                Parallelism::Dp =>
+                    "the method takes only all-gathers and reduce-scatters for DP. Shard the job (a proxy's --shard), or use --method measured, which counts all-reduces too",
+                Parallelism::Pp => "the method needs a job with two pipeline stages",
+            }
         );
         let found = of_kind.find(|kernel| kernel.may_anchor).map(|kernel| kernel.span.end);
         found.with_context(|| {
@@ -148,14 +194,15 @@ fn rail(nodes: &[Node], number: u32) -> Result<Rail> {
         circuits.extend((0..rows[0].len()).map(|index| {
             let latest = |of: fn(&Kernel) -> Nanos| rows.iter().map(|own| of(&own[index])).max().unwrap_or_default();
             Circuit {
-                label: kind.name().to_lowercase(),
+                label: Label::from(kind.name().to_lowercase()),
                 span: Span { start: latest(|kernel| kernel.span.start), end: latest(|kernel| kernel.span.end) },
-                nodes: members.to_vec(),
+                nodes: members.into(),
+                iteration: None,
                 bytes: rows.iter().map(|own| own[index].bytes).fold(Some(0), sum),
             }
         }));
     }
-    Ok(Rail::new(number, offsets, circuits))
+    Ok(Rail::new(number, offsets, circuits, None))
 }
 
 /// The rows of one kind, shifted. A run of DP kernels is one row, as long as their lengths together.

@@ -1,5 +1,7 @@
 //! `skewbench windows`.
 
+mod nodes;
+
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -82,7 +84,7 @@ fn a_slow_switch_adds_what_it_exceeds_each_window_by() {
         lengths(rail).into_iter().filter(|(kind, _)| kind == "dp-pp").map(|(_, length)| 5 * MS - length).collect();
     assert_eq!(
         rail["reconfig"],
-        json!({"reconfig_ns": 5 * MS, "hidden_share": 7.0 / 15.0, "added_ns": short.iter().sum::<i64>()})
+        json!([{"reconfig_ns": 5 * MS, "hidden_share": 7.0 / 15.0, "added_ns": short.iter().sum::<i64>()}])
     );
     assert_eq!(column(&rail["by_size"], "count"), json!([8, 7]));
 }
@@ -101,6 +103,7 @@ fn a_negative_window_is_counted_and_has_no_length() {
         (&rail["negative_windows"], &window["duration_ns"], &window["start_ns"]),
         (&json!(1), &json!(0), &json!(6 * MS))
     );
+    assert_eq!(window["overlap_ns"], MS / 2);
 }
 
 #[test]
@@ -153,23 +156,37 @@ fn exports_are_labelled_by_the_degrees_and_traffic_within_a_node_is_on_no_rail()
     assert_eq!((count("dp"), count("pp"), circuits.len()), (24 * 3, 24 * 24, 24 * 27));
 }
 
-/// With transfers that take no time, GPipe's stage s of p ends its m backward passes at
-/// (m + p - 1) f + (m + p - 1 - s) b, and reduces then, just after it has sent the last gradient on.
-#[test]
-fn a_simulated_pipeline_has_the_windows_of_its_schedule() {
+/// Microbatches, and the times of one's forward and backward pass through a stage.
+const GPIPE: (i64, i64, i64) = (4, MS, 2 * MS);
+
+fn simulated(flags: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
     let model = "family = 'totals'\nlayers = 8\nhidden = 64\npositions = 16\nparameters = 960_000\n";
-    std::fs::write(folder.path().join("even.toml"), model).unwrap();
-    let (m, f, b) = (4, MS, 2 * MS);
+    let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    std::fs::write(&file, model).unwrap();
+    let flags = flags.replace("EVEN", file.path().to_str().unwrap());
+    Outcome::of(skewbench().arg("simulate").args(flags.split_whitespace()).arg("--out").arg(folder.path())).text();
+    folder
+}
+
+/// Two rails, and two nodes in each of `p` equal stages. Transfers take no time.
+fn gpipe(p: i64, runs: u32) -> TempDir {
+    let (m, f, b) = GPIPE;
+    simulated(&format!(
+        "hybrid_3d --ranks {} --tp 2 --pp {p} --ranks-per-node 2 --microbatches {m} --schedule gpipe --model EVEN \
+         --network ideal -r {runs} --forward-ms {} --backward-ms {}",
+        4 * p,
+        2 * p * m * f / MS,
+        2 * p * m * b / MS
+    ))
+}
+
+/// GPipe's stage s of p ends its m backward passes at (m + p - 1) f + (m + p - 1 - s) b, and reduces then, just after
+/// it has sent the last gradient on.
+#[test]
+fn a_simulated_pipeline_has_the_windows_of_its_schedule() {
+    let (m, f, b) = GPIPE;
     for p in [2, 4] {
-        let words = format!(
-            "simulate hybrid_3d --ranks {} --tp 2 --pp {p} --ranks-per-node 2 --microbatches {m} --schedule gpipe --model even.toml \
-             --network ideal -r 2 --forward-ms {} --backward-ms {} --out {p}",
-            4 * p,
-            2 * p * m,
-            4 * p * m
-        );
-        Outcome::of(skewbench().args(words.split_whitespace()).current_dir(&folder)).text();
         // Each stage but the first reduces as it sends, and the next send is a backward pass later. The first
         // reduces a backward pass after its last receive, and the next iteration sends a forward pass after that.
         let within = (2..p).flat_map(|_| [("pp-dp", 0), ("dp-pp", b)]);
@@ -177,7 +194,7 @@ fn a_simulated_pipeline_has_the_windows_of_its_schedule() {
         let mut expected: Vec<(String, i64)> =
             iteration.repeat(2).into_iter().map(|(kind, length)| (kind.to_owned(), length)).collect();
         expected.pop();
-        for rail in found(&folder.path().join(p.to_string()), "")["rails"].as_array().unwrap() {
+        for rail in found(gpipe(p, 2).path(), "")["rails"].as_array().unwrap() {
             let reductions = rail["circuits"].as_array().unwrap().iter().filter(|circuit| circuit["label"] == "dp");
             let ends: Vec<i64> =
                 reductions.map(|circuit| circuit["end_ns"].as_i64().unwrap()).take(p as usize).collect();
@@ -186,4 +203,61 @@ fn a_simulated_pipeline_has_the_windows_of_its_schedule() {
             assert_eq!(lengths(rail), expected, "{p} stages");
         }
     }
+}
+
+#[test]
+fn opus_doubts_nodes_that_are_out_of_order() {
+    let folder = study(|_, text| text);
+    for (order, traffic) in
+        [([0, 1, 2, 3], None), ([3, 2, 1, 0], None), ([0, 2, 1, 3], Some("DP")), ([0, 1, 3, 2], Some("PP"))]
+    {
+        let files = order.map(|node| folder.path().join(format!("node{node}.csv")));
+        let outcome = Outcome::of(skewbench().arg("windows").args(files).args(["--method", "opus", "--json"]));
+        let named = traffic.is_none_or(|traffic| outcome.stderr.contains(&format!("the {traffic} kernels")));
+        assert!(named, "{}", outcome.stderr);
+        assert_eq!(
+            warns(&serde_json::from_str(&outcome.text()).unwrap(), "node_order"),
+            traffic.is_some(),
+            "{order:?}"
+        );
+    }
+}
+
+#[test]
+fn opus_says_what_it_ignores_and_what_it_needs() {
+    let folder = study(|_, text| text);
+    assert_eq!(windows(folder.path(), "--method opus").stderr, "");
+    for flag in ["--clock recorded", "--tp 4", "--pp 2", "--ranks-per-node 2"] {
+        let said = windows(folder.path(), &format!("--method opus {flag}")).stderr;
+        assert!(said.contains(flag.split(' ').next().unwrap()) && said.contains("no effect"), "{said}");
+    }
+    assert_eq!(found(folder.path(), "--method opus")["per_node"], Value::Null);
+    windows(gpipe(2, 2).path(), "--method opus").refuses(&["no DP traffic", "--shard", "--method measured"]);
+}
+
+#[test]
+fn a_layout_that_contradicts_the_trace_is_doubted() {
+    let (plain, interleaved) = (
+        gpipe(4, 2),
+        simulated("hybrid_3d --ranks 16 --tp 2 --pp 4 --ranks-per-node 2 --schedule interleaved --chunks 3 -r 2"),
+    );
+    for run in [plain.path(), interleaved.path()] {
+        for flags in ["", "--tp 2", "--pp 4", "--tp 2 --pp 4 --ranks-per-node 1"] {
+            assert!(!warns(&found(run, flags), "layout_mismatch"), "{flags}");
+        }
+        for flags in ["--tp 1", "--tp 4 --pp 4", "--pp 2 --tp 2", "--pp 8", "--ranks-per-node 7"] {
+            let (said, wrong) = (windows(run, flags).stderr, Vec::from_iter(flags.split(' ').take(2)).join(" "));
+            assert!(said.contains(&format!("warning: {wrong} does not")), "{flags}: {said}");
+        }
+    }
+}
+
+#[test]
+fn csv_names_its_files_and_those_of_an_earlier_run() {
+    let (run, out) = (gpipe(2, 2), TempDir::new().unwrap());
+    let write =
+        |each: u32| windows(run.path(), &format!("--ranks-per-node {each} --csv {}", out.path().display())).stderr;
+    let (first, second) = (write(2), write(1));
+    assert!(first.contains("Wrote 4 files") && !first.contains("not of this run"), "{first}");
+    assert!(second.contains("not of this run: rail1_circuit.csv, rail1_circuit_global_window.csv."), "{second}");
 }

@@ -1,0 +1,181 @@
+//! `windows --json`. Its long lists are written entry by entry, and never held.
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::{QUANTILE_NAMES, QUANTILES};
+use crate::analysis::windows::{Change, Circuit, Method, Rail, Rails, Sample, Window};
+use crate::report::json::SCHEMA;
+use crate::trace::Warning;
+use crate::units::{Nanos, Rank};
+
+#[derive(Serialize)]
+struct Document<'a, R> {
+    schema: u32,
+    method: &'a str,
+    simulated: bool,
+    nodes: &'a [String],
+    clock_error_ns: Option<Nanos>,
+    iterations: Option<usize>,
+    per_node: Option<Value>,
+    rails: R,
+    warnings: &'a [Warning],
+}
+
+#[derive(Serialize)]
+struct RailEntry<'a, C, W, N> {
+    rail: u32,
+    offsets_ns: &'a [Nanos],
+    negative_windows: usize,
+    disjoint_windows: usize,
+    quantiles_ns: Value,
+    by_size: Vec<Value>,
+    reconfig: Vec<Value>,
+    circuits: C,
+    windows: W,
+    node_windows: Option<N>,
+}
+
+#[derive(Serialize)]
+struct CircuitEntry<'a> {
+    label: &'a str,
+    start_ns: Nanos,
+    end_ns: Nanos,
+    nodes: &'a [usize],
+    bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Gap {
+    #[serde(rename = "type")]
+    change: String,
+    iteration: Option<u32>,
+    start_ns: Nanos,
+    end_ns: Nanos,
+    duration_ns: Nanos,
+    pause_ns: Nanos,
+    negative: bool,
+    overlap_ns: Nanos,
+}
+
+#[derive(Serialize)]
+struct WindowEntry {
+    #[serde(flatten)]
+    gap: Gap,
+    bytes_after: Option<u64>,
+    disjoint: bool,
+}
+
+#[derive(Serialize)]
+struct NodeWindowEntry {
+    node: usize,
+    rank: Rank,
+    #[serde(flatten)]
+    gap: Gap,
+    bytes_until_next: Option<u64>,
+}
+
+/// A list of what a function yields.
+struct Lazy<F>(F);
+
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Lazy<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
+}
+
+pub fn document(found: &Rails, switches: &[Nanos]) -> impl Serialize {
+    Document {
+        schema: SCHEMA,
+        method: found.method.name(),
+        simulated: found.simulated,
+        nodes: &found.nodes,
+        clock_error_ns: found.clock_error,
+        iterations: found.iterations.as_ref().map(|iterations| iterations.count()),
+        per_node: found.node_windows().map(|windows| per_node(found, &windows, switches)),
+        rails: Lazy(move || found.rails.iter().map(move |one| rail(one, found.method, switches))),
+        warnings: &found.warnings,
+    }
+}
+
+fn quantiles(windows: &Sample<'_>) -> Value {
+    QUANTILE_NAMES.into_iter().zip(windows.quantiles(QUANTILES).map(|time| json!(time))).collect()
+}
+
+fn per_node(found: &Rails, windows: &Sample<'_>, switches: &[Nanos]) -> Value {
+    let figures = |windows: &Sample<'_>| json!({"count": windows.count(), "negative_windows": windows.negative(), "quantiles_ns": quantiles(windows)});
+    let of_type = |(change, windows): (&Change, Sample<'_>)| {
+        let mut entry = figures(&windows);
+        entry["type"] = json!(change.to_string());
+        entry
+    };
+    let reconfig = |&switch: &Nanos| {
+        let cost = found.node_cost(switch)?;
+        let each = cost.per_iteration.as_ref();
+        Some(json!({
+            "reconfig_ns": switch,
+            "hidden_share": cost.hidden_share,
+            "worst_rail": cost.rail,
+            "worst_node": cost.node,
+            "added_ns": cost.added,
+            "added_per_iteration_ns": each.map(|each| each.added),
+            "mean_iteration_ns": each.map(|each| each.length),
+            "share_of_iteration": each.and_then(|each| each.share()),
+        }))
+    };
+    let mut all = figures(windows);
+    all["by_type"] = windows.by_change().into_iter().map(of_type).collect();
+    all["reconfig"] = switches.iter().filter_map(reconfig).collect();
+    all
+}
+
+fn gap(window: &Window) -> Gap {
+    Gap {
+        change: window.change.to_string(),
+        iteration: window.iteration,
+        start_ns: window.span.start,
+        end_ns: window.span.end,
+        duration_ns: window.duration,
+        pause_ns: window.pause,
+        negative: window.is_negative(),
+        overlap_ns: window.overlap,
+    }
+}
+
+fn circuit(Circuit { label, span, nodes, bytes, .. }: &Circuit) -> CircuitEntry<'_> {
+    CircuitEntry { label, start_ns: span.start, end_ns: span.end, nodes, bytes: *bytes }
+}
+
+fn rail(rail: &Rail, method: Method, switches: &[Nanos]) -> impl Serialize {
+    let windows = rail.sample();
+    let size = |(size, windows): (Option<u64>, Sample<'_>)| {
+        let [min, median, max] = windows.quantiles([0.0, 0.5, 1.0]);
+        json!({"mib_after": size, "count": windows.count(), "min_ns": min, "median_ns": median, "max_ns": max})
+    };
+    let reconfig = |&switch: &Nanos| {
+        let cost = windows.cost(switch)?;
+        Some(json!({"reconfig_ns": switch, "hidden_share": cost.hidden_share, "added_ns": cost.added}))
+    };
+    let window =
+        |window: &Window| WindowEntry { gap: gap(window), bytes_after: window.bytes, disjoint: window.is_disjoint };
+    let node_windows = move || {
+        rail.node_windows().map(|(port, window)| NodeWindowEntry {
+            node: port.node,
+            rank: port.rank,
+            gap: gap(window),
+            bytes_until_next: window.bytes,
+        })
+    };
+    RailEntry {
+        rail: rail.number,
+        offsets_ns: &rail.offsets,
+        negative_windows: windows.negative(),
+        disjoint_windows: windows.disjoint(),
+        quantiles_ns: quantiles(&windows),
+        by_size: windows.by_size().into_iter().map(size).collect(),
+        reconfig: switches.iter().filter_map(reconfig).collect(),
+        circuits: Lazy(move || rail.circuits.iter().map(circuit)),
+        windows: Lazy(move || rail.windows.iter().map(window)),
+        node_windows: (method == Method::Measured).then_some(Lazy(node_windows)),
+    }
+}

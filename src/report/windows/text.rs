@@ -1,0 +1,162 @@
+//! The job's windows in a page of text, however many nodes it has.
+
+use std::io::{self, Write};
+
+use super::{QUANTILE_NAMES, QUANTILES};
+use crate::analysis::windows::{Cost, NodeCost, Rail, Rails, Sample};
+use crate::stats::{median, quantile_of};
+use crate::text::{counted, percent, printable, some_of, table};
+use crate::units::{Bytes, Nanos};
+
+/// Longer lists of sizes are cut to the commonest.
+const MOST_SIZES: usize = 8;
+
+pub fn write(out: &mut impl Write, found: &Rails, switches: &[Nanos]) -> io::Result<()> {
+    let iterations = found.iterations.as_ref().map(|iterations| counted(iterations.count(), "whole iteration"));
+    let clock_error = found.clock_error.filter(|&error| error > Nanos::ZERO);
+    writeln!(
+        out,
+        "{} on {}{}, by the {} method{}{}",
+        counted(found.rails.len(), "rail"),
+        counted(found.nodes.len(), "node"),
+        iterations.map_or(String::new(), |iterations| format!(", {iterations}")),
+        found.method.name(),
+        if found.simulated { " (simulated run)" } else { "" },
+        clock_error.map_or(String::new(), |error| format!("; clocks within {error}"))
+    )?;
+    if let Some(windows) = found.node_windows() {
+        of_nodes(out, found, &windows, switches)?;
+    }
+    of_rails(out, found, switches)?;
+    writeln!(out, "\nNodes, in order: {}", printable(&some_of(&found.nodes)))?;
+    let offsets = |rail: &Rail| some_of(rail.offsets.iter().map(|offset| format!("{} ns", offset.0)));
+    folded(found, offsets).try_for_each(|(rails, offsets)| writeln!(out, "Offsets added on {rails}: {offsets}"))
+}
+
+fn of_nodes(out: &mut impl Write, found: &Rails, windows: &Sample<'_>, switches: &[Nanos]) -> io::Result<()> {
+    writeln!(out, "\nNode windows: how long has one node's port to be set anew? Use these to choose a switch.")?;
+    if windows.count() == 0 {
+        return writeln!(out, "  No port carries two kinds of traffic, so none is ever reconfigured.");
+    }
+    let with_volume = |title: String, windows: &Sample<'_>| {
+        let volume = median(windows.0.iter().filter_map(|window| window.bytes));
+        [row(title, windows), vec![volume.map_or("-".to_owned(), |bytes| Bytes(bytes).to_string())]].concat()
+    };
+    let types = windows.by_change().into_iter().map(|(change, windows)| with_volume(change.to_string(), &windows));
+    let header = [&["type", "windows", "negative"][..], &QUANTILE_NAMES, &["volume"]].concat();
+    writeln!(out, "{}", table(&header, 1, [row("all".to_owned(), windows)].into_iter().chain(types)))?;
+    writeln!(out, "  Volume is the median of what a port then moves until its next window.")?;
+    if windows.negative() > 0 {
+        writeln!(out, "  In a negative window the port carries both kinds at once. It counts as 0.")?;
+    }
+    if let Some(pauses) = pauses(windows) {
+        writeln!(out, "  The proxy's pause between iterations was taken out of {pauses}.")?;
+    }
+    for &switch in switches {
+        let Some(NodeCost { hidden_share, rail, node, added, per_iteration }) = found.node_cost(switch) else {
+            continue;
+        };
+        let adds = per_iteration.map_or(format!("{added} in all"), |each| {
+            let share = each.share().map_or(String::new(), |share| format!(" ({})", percent(share)));
+            format!("{} to an iteration of {}{share}", each.added, each.length)
+        });
+        let (hidden, node) = (percent(hidden_share), printable(&found.nodes[node]));
+        writeln!(
+            out,
+            "  A {switch} switch is hidden in {hidden}, and adds {adds} at the worst port: {node}, rail {rail}."
+        )?;
+    }
+    if !switches.is_empty() {
+        writeln!(
+            out,
+            "  That is a sum at one node, not a replay: delays at other nodes may add to it, and slack may absorb some."
+        )?;
+    }
+    Ok(())
+}
+
+fn of_rails(out: &mut impl Write, found: &Rails, switches: &[Nanos]) -> io::Result<()> {
+    writeln!(
+        out,
+        "\nRail-wide windows: how long from any circuit on a rail to the next of another kind, as the Opus study asks?"
+    )?;
+    let figures = |rail: &Rail| row(rail.circuits.len().to_string(), &rail.sample());
+    let rows = folded(found, figures).map(|(rails, figures)| [vec![rails], figures].concat());
+    writeln!(
+        out,
+        "{}",
+        table(&[&["each of", "circuits", "windows", "negative"][..], &QUANTILE_NAMES].concat(), 1, rows)
+    )?;
+    let windows = found.rail_windows();
+    if windows.count() == 0 {
+        return writeln!(out, "  No rail carries two kinds of traffic, so none is ever reconfigured.");
+    }
+    let mut sizes = Vec::from_iter(windows.by_size().into_iter().filter_map(|(size, windows)| Some((size?, windows))));
+    sizes.sort_by_key(|(_, windows)| std::cmp::Reverse(windows.count()));
+    let rarer = sizes.split_off(MOST_SIZES.min(sizes.len())).len();
+    sizes.sort_by_key(|&(size, _)| size);
+    let types = windows.by_change().into_iter().map(|(change, windows)| row(change.to_string(), &windows));
+    let rows = types.chain(sizes.iter().map(|(size, windows)| row(format!("before {size} MiB"), windows)));
+    writeln!(out, "\n{}", table(&[&["all rails", "windows", "negative"][..], &QUANTILE_NAMES].concat(), 1, rows))?;
+    if !sizes.is_empty() {
+        let more = if rarer > 0 { format!(" --json has {} more.", counted(rarer, "size")) } else { String::new() };
+        writeln!(
+            out,
+            "  A size is the next circuit's alone, summed over its members, so a send counts at both ends.{more}"
+        )?;
+    }
+    if let disjoint @ 1.. = windows.disjoint() {
+        writeln!(
+            out,
+            "  Between circuits with no node in common, and so no port's window: {disjoint} of {}.",
+            windows.count()
+        )?;
+    }
+    if let Some(pauses) = pauses(&windows) {
+        writeln!(out, "  The proxy's pause between iterations, which is no part of the job, is left in {pauses}.")?;
+    }
+    for &switch in switches {
+        let costs = Vec::from_iter(found.rails.iter().filter_map(|rail| rail.sample().cost(switch)));
+        let hidden = range(&costs, |cost| cost.hidden_share, percent);
+        let added = range(&costs, |cost| cost.added, |added| added.to_string());
+        writeln!(
+            out,
+            "  A {switch} switch is hidden in {hidden} of a rail's windows, and adds {added} summed over all of them."
+        )?;
+    }
+    Ok(())
+}
+
+fn row(title: String, windows: &Sample<'_>) -> Vec<String> {
+    let quantiles = windows.quantiles(QUANTILES).map(|time| time.map_or("-".to_owned(), |time| time.to_string()));
+    [title, windows.count().to_string(), windows.negative().to_string()].into_iter().chain(quantiles).collect()
+}
+
+/// "4 windows (up to 2.000ms)".
+fn pauses(windows: &Sample<'_>) -> Option<String> {
+    let pauses = windows.0.iter().map(|window| window.pause).filter(|&pause| pause > Nanos::ZERO);
+    Some(format!("{} (up to {})", counted(pauses.clone().count(), "window"), pauses.max()?))
+}
+
+/// "1ms to 3ms", or one figure where all read the same.
+fn range<T: Copy + PartialOrd>(costs: &[Cost], of: fn(&Cost) -> T, show: fn(T) -> String) -> String {
+    let ends = [0.0, 1.0].into_iter().filter_map(|q| quantile_of(costs.iter().map(of), q));
+    let mut ends = Vec::from_iter(ends.map(show));
+    ends.dedup();
+    ends.join(" to ")
+}
+
+/// What `show` gives for each rail, once for neighbours that have the same: "rail 0", "rails 1-7".
+fn folded<T: PartialEq>(found: &Rails, show: impl Fn(&Rail) -> T) -> impl Iterator<Item = (String, T)> {
+    let mut runs: Vec<(u32, u32, T)> = Vec::new();
+    for rail in &found.rails {
+        let shown = show(rail);
+        match runs.last_mut() {
+            Some((_, last, same)) if *same == shown && *last + 1 == rail.number => *last = rail.number,
+            _ => runs.push((rail.number, rail.number, shown)),
+        }
+    }
+    let name =
+        |first: u32, last: u32| if first == last { format!("rail {first}") } else { format!("rails {first}-{last}") };
+    runs.into_iter().map(move |(first, last, shown)| (name(first, last), shown))
+}
