@@ -1,6 +1,9 @@
 # Checks a system makefile's declarations, and turns them into cargo's features and environment.
 # docs/building.md lists the declarations. The functions here take a config's name.
 
+# What the user has set so far, in a makefile or on the command line. The environment holds much that is not meant for us.
+declared := $(foreach name,$(.VARIABLES),$(if $(filter file command override,$(firstword $(origin $(name)))),$(name)))
+
 # A backend's name is its Cargo feature.
 BACKEND_TABLE := mpi_cpu
 BACKEND_TABLE += nccl
@@ -53,8 +56,10 @@ proxies = $(call column,2,$(call mode_rows,$1))
 binaries = $(call proxies,$1) skewbench
 cargo_flags = --release --locked --no-default-features --features $(subst $(space),$(comma),$(call features,$1))
 target_dir = $(target_root)/$1
-mpi_choice = MPI_HOME=$(call quote,$(MPI_HOME)) CXX=$(call quote,$(or $(strip $(CXX_$1)),$(CXX)))
-library_choice = $(foreach name,$(PATH_TABLE),$(if $(strip $($(name))),$(name)=$(call quote,$($(name)))))
+# A path may stand in double quotes, as it does where a makefile hands it straight to a shell.
+path_in = $(call quote,$(if $(filter %_ARGS,$1),$($1),$(subst ",,$($1))))
+mpi_choice = MPI_HOME=$(call path_in,MPI_HOME) CXX=$(call quote,$(or $(strip $(CXX_$1)),$(CXX)))
+library_choice = $(foreach name,$(PATH_TABLE),$(if $(strip $($(name))),$(name)=$(call path_in,$(name))))
 
 # A config's name becomes a folder and a target.
 check_name = $(if $(or \
@@ -76,3 +81,19 @@ check_options = $(foreach option,$(OPTION_TABLE),$(if $(filter-out 0 1,$(call sw
 
 $(if $(configs),,$(error no config is declared. Put 'CONFIGS += mpi_cpu' above the includes))
 $(foreach config,$(configs),$(foreach check,name backend modes options,$(call check_$(check),$(config))))
+
+# Variables that look like declarations and are none. They may be the makefile's own, so they do not stop the build.
+stems := BACKEND MODES $(call column,2,$(OPTION_TABLE))
+declarations := $(foreach stem,$(stems) CXX,$(addprefix $(stem)_,$(configs)))
+lookalikes := CONFIG BACKEND% MODE MODES MODE_% MODES_% WITH_% CXX_% $(addprefix %_,$(configs))
+of_dlnetbench := WITH_MPI WITH_MPI_% EXTRA_% CXXFLAGS_% LDFLAGS_% LDLIBS_%
+# `make CONFIGS=one` sets the makefile's other configs aside.
+of_other_configs := $(if $(filter command,$(origin CONFIGS)),$(addsuffix _%,$(stems) CXX))
+ignored := $(sort $(filter-out $(declarations) $(of_dlnetbench) $(of_other_configs),$(filter $(lookalikes),$(declared))))
+
+remedy = $(strip $(or \
+  $(if $(filter $(stems),$1),Add a config's name: $(addprefix $1_,$(configs))), \
+  $(if $(filter $(addsuffix _%,$(stems) CXX),$1),End it with a name from CONFIGS: $(configs)), \
+  $(if $(filter CONFIG,$1),Declare configs in CONFIGS and name the one to build as a target), \
+  A config is declared by: $(addsuffix _<config>,$(stems) CXX)))
+$(foreach name,$(ignored),$(warning warning: $(name) has no effect. $(call remedy,$(name))))

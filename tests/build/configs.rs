@@ -111,6 +111,52 @@ fn wrong_declarations_are_named_before_cargo_runs() {
 }
 
 #[test]
+fn a_mistyped_declaration_is_named_with_its_remedy_and_again_after_the_build() {
+    let checkout = Checkout::new();
+    for (name, remedy) in [
+        ("WITH_NVML", "Add a config's name: WITH_NVML_nccl"),
+        ("MODES_ncl", "End it with a name from CONFIGS: nccl"),
+        ("MODE_nccl", "A config is declared by: BACKEND_<config> MODES_<config>"),
+        ("WITH_NVLM", "A config is declared by"),
+        ("CUDA_HOME_nccl", "A config is declared by"),
+        ("CONFIG", "Declare configs in CONFIGS"),
+    ] {
+        checkout.system(&format!("CONFIGS += nccl\n{name} := 1"));
+        let said = checkout.make(&["-f", "Makefile.MINE"], true);
+        assert_has(&said, &format!("warning: {name} has no effect. {remedy}"));
+        assert_has(&said, &format!("built without regard to {name};"));
+    }
+    assert_has(&checkout.make(&["MODES=dp"], true), "MODES has no effect. Add a config's name: MODES_mpi_cpu");
+}
+
+#[test]
+fn variables_of_dlnetbench_the_environment_and_configs_set_aside_draw_no_warning() {
+    let checkout = Checkout::new();
+    let theirs = "CXXFLAGS := -O2\nEXTRA_CXXFLAGS_nccl := -O2\nWITH_MPI := 1\nWITH_MPI_nccl := 1\nMPICUDA_HOME := /x";
+    checkout.system(&format!("CONFIGS += nccl cpu\nBACKEND_cpu := mpi_cpu\nCXX_cpu := mpicxx\n{theirs}"));
+    checkout.script("tools/with-variables", r#"MODE=x WITH_NVML=1 BACKEND=nccl make "$@""#);
+    checkout.write("Makefile.OUTER", "all:\n\t@with-variables -f Makefile.MINE\n");
+    for arguments in [&["-f", "Makefile.OUTER"][..], &["-f", "Makefile.MINE", "CONFIGS=nccl"]] {
+        let said = checkout.make(arguments, true);
+        assert!(said.contains("Built:    bin/nccl/dp") && !said.contains("warning"), "{said}");
+    }
+    for system in names(&checkout.path("systems")) {
+        assert!(!checkout.make(&["-f", &format!("systems/{system}"), "clean"], true).contains("warning"), "{system}");
+    }
+}
+
+#[test]
+fn a_path_may_stand_in_double_quotes() {
+    let checkout = Checkout::new();
+    checkout.mpi("other", "");
+    checkout
+        .system(&format!("CONFIGS += nccl\nMPI_HOME := \"{}\"\nCUDA_HOME := \"/opt/cuda\"", checkout.text("other")));
+    checkout.make(&["-f", "Makefile.MINE"], true);
+    assert_eq!(checkout.cargo_saw("MPICC"), Some(checkout.text("other/bin/mpicc")));
+    assert_eq!(checkout.cargo_saw("SKEWBENCH_CUDA_HOME").as_deref(), Some("/opt/cuda"));
+}
+
+#[test]
 fn a_failed_compile_fails_the_build() {
     let checkout = Checkout::new();
     checkout.make(&[], true);
