@@ -14,6 +14,7 @@ pub enum GroupLabel {
     Pp,
     Shard,
     Dp,
+    ExpertShard,
     ExpertDp,
     Embedding,
 }
@@ -26,6 +27,7 @@ impl GroupLabel {
             Self::Pp => "pp",
             Self::Shard => "shard",
             Self::Dp => "dp",
+            Self::ExpertShard => "expert_shard",
             Self::ExpertDp => "expert_dp",
             Self::Embedding => "embedding",
         }
@@ -146,7 +148,7 @@ impl Mesh {
     pub fn expert_copies(&self, rank: Rank) -> Copies {
         let (stride, copy) = (self.strides().0, self.shard.max(self.ep));
         Copies {
-            shards: Group::through(rank, GroupLabel::ExpertDp, stride * self.ep, copy / self.ep),
+            shards: Group::through(rank, GroupLabel::ExpertShard, stride * self.ep, copy / self.ep),
             replicas: Group::through(rank, GroupLabel::ExpertDp, stride * copy, self.dp / copy),
         }
     }

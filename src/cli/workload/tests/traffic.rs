@@ -142,6 +142,15 @@ fn experts_get_four_large_all_to_alls_a_layer_and_their_own_gradients() {
 }
 
 #[test]
+fn each_group_of_sharded_experts_has_a_label_of_its_own() {
+    let program = workload(Mode::Hybrid3dMoe, 64, "--ep 4 --pp 2 --shard 16").program(Rank::ROOT);
+    let groups = std::collections::BTreeSet::from_iter(program.comms().map(|(.., comm)| comm.group));
+    let found = Vec::from_iter(groups.iter().map(|group| (group.label.name(), group.stride, group.size)));
+    let data_parallel = [("shard", 1, 16), ("dp", 16, 2), ("expert_shard", 4, 4), ("expert_dp", 16, 2)];
+    assert_eq!(found, [&[("ep", 1, 4), ("pp", 32, 2)], &data_parallel[..]].concat());
+}
+
+#[test]
 fn one_hot_expert_leaves_ranks_with_no_tokens() {
     let job = workload(Mode::Hybrid3dMoe, 4, "--pp 1 --ep 4 --imbalance 8 --batch-size 1");
     let mut returned = [0, 1, 2, 3].map(|rank| sizes(&job, rank, "ep", AllToAll)[2]);
