@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: setup.sh [--ci]
-# Installs what the build lacks, and nothing else. --ci adds the linters, a browser, and what fetches and checks the vendors' tools.
+# Installs what the build lacks, and nothing else. --ci adds the linters, shells, a browser, and what fetches and checks the vendors' tools.
 set -euo pipefail
 # shellcheck source=scripts/find-mpi.sh
 source "$(dirname "$0")/find-mpi.sh"
@@ -76,6 +76,8 @@ find_missing() {
     have_libclang || need libclang clang libclang-dev
     if $ci; then
         have shellcheck || need shellcheck shellcheck
+        have zsh || need zsh zsh
+        have fish || need fish fish
         have c++ || need 'a C++ compiler' g++
         python3 -m pip --version &>/dev/null || need pip python3-pip
         python3 -c 'import ensurepip' &>/dev/null || need "Python's venv" python3-venv

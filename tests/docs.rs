@@ -1,4 +1,5 @@
-//! The manual's commands run, its links lead somewhere, and the source keeps to its architecture.
+//! The manual's commands run, its links lead somewhere, the help and the completions serve,
+//! and the source keeps to its architecture.
 #![cfg(all(feature = "dp", feature = "fsdp", feature = "dp_pp", feature = "dp_pp_tp", feature = "dp_pp_moe"))]
 
 mod common;
@@ -6,9 +7,10 @@ mod common;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{Scratch, run};
+use common::{Scratch, run, skipped};
 
 const SKEWBENCH: &str = env!("CARGO_BIN_EXE_skewbench");
+const PROXIES: [&str; 5] = ["dp", "fsdp", "hybrid_2d", "hybrid_3d", "hybrid_3d_moe"];
 
 fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -85,27 +87,122 @@ fn links_lead_somewhere_and_the_readme_lists_every_page() {
     }
 }
 
-#[test]
-fn every_command_has_examples_and_is_completed() {
-    let scratch = Scratch::new();
-    let print = |flags: &str| run(&mut scratch.alone(SKEWBENCH, flags)).succeeded().stdout;
-    let help = print("--help");
+/// One of our programs, by name, with its words.
+fn ours(scratch: &Scratch, line: &str) -> Command {
+    let (program, words) = line.split_once(' ').unwrap();
+    scratch.alone(Path::new(SKEWBENCH).with_file_name(program).to_str().unwrap(), words)
+}
+
+fn help(command: &str, columns: u32) -> String {
+    run(ours(&Scratch::new(), &format!("{command} --help")).env("COLUMNS", columns.to_string())).succeeded().stdout
+}
+
+fn subcommands() -> Vec<String> {
+    let help = help("skewbench", 1000);
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let names: Vec<&str> = listed
-        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
-        .filter(|name| !["", "help"].contains(name))
-        .collect();
-    for name in &names {
-        let help = print(&format!("{name} --help"));
-        assert!(
-            help.split_once("Example").is_some_and(|(_, examples)| examples.contains(&format!("skewbench {name}"))),
-            "{help}"
-        );
+    let names = listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let names = Vec::from_iter(names.map(str::to_owned));
+    assert!(names.len() >= 10, "{help}");
+    names
+}
+
+#[test]
+fn every_command_has_examples_that_are_not_wrapped_at_80_columns() {
+    let subcommands = subcommands().into_iter().map(|name| format!("skewbench {name}"));
+    for command in subcommands.chain(PROXIES.into_iter().chain(["skewbench"]).map(str::to_owned)) {
+        let [narrow, wide] = [80, 1000].map(|columns| help(&command, columns));
+        assert!(narrow.lines().all(|line| line.chars().count() <= 80), "{narrow}");
+        let [narrow, wide] = [&narrow, &wide].map(|help| help.split_once("Examples:\n").expect(help).1);
+        assert_eq!(narrow, wide);
+        assert!(wide.contains(&command), "{wide}");
+        for line in wide.replace("\\\n", "").lines().map(str::trim) {
+            assert!(
+                ["# ", "skewbench ", "mpirun ", "source ", "mkdir "].iter().any(|start| line.starts_with(start)),
+                "{line}"
+            );
+        }
     }
-    let complete = "COMP_WORDS=(skewbench ''); COMP_CWORD=1; _skewbench skewbench '' skewbench; echo ${COMPREPLY[*]}; complete -p hybrid_3d";
-    std::fs::write(scratch.path("try.sh"), print("completions bash") + complete).unwrap();
-    let offered = run(&mut scratch.alone("bash", "try.sh")).succeeded().stdout;
-    assert!(names.len() >= 10 && names.iter().all(|name| offered.contains(name)), "{offered}");
+}
+
+#[test]
+fn help_lists_what_a_command_takes_and_no_more() {
+    let [top, simulate, plan] =
+        ["skewbench", "skewbench simulate", "skewbench plan"].map(|command| help(command, 1000));
+    assert!(PROXIES.iter().all(|proxy| top.contains(proxy)), "{top}");
+    for (text, has, lacks) in [
+        (&simulate, ["rank=3,delay=2ms[,every=4] or host=2,bandwidth=0.5", "-o, --out"], ["hang=", "--verify"]),
+        (&plan, ["--rank ", "--tp"], ["--out", "--runs"]),
+        (&help("dp", 1000), ["hang=", "-o, --out"], ["host=", "--tp"]),
+    ] {
+        assert!(has.iter().all(|part| text.contains(part)) && !lacks.iter().any(|part| text.contains(part)), "{text}");
+    }
+}
+
+#[test]
+fn a_likely_mistake_gets_the_right_tip() {
+    for (line, tip) in [
+        ("skewbench dp --model gpt", "dp is a program of its own: `mpirun -n 8 dp`"),
+        ("skewbench plan hybrid_3d --ranks 8 --dp 2", "what the other degrees leave"),
+        ("hybrid_3d --dp=2", "what the other degrees leave"),
+        ("skewbench analyse", "'analyze'"),
+    ] {
+        let refusal = run(&mut ours(&Scratch::new(), line));
+        let tips = Vec::from_iter(refusal.stderr.lines().filter(|line| line.contains("tip:")));
+        assert!(refusal.code == Some(2) && matches!(tips[..], [only] if only.contains(tip)), "{refusal:?}");
+    }
+}
+
+/// Each shell, and a script that loads `completions` and prints what Tab offers after its argument, one on a line.
+const TABS: [(&str, &str); 3] = [
+    (
+        "bash",
+        r#"source ./completions; read -ra COMP_WORDS <<<"$1"; [[ $1 != *' ' ]] || COMP_WORDS+=('')
+        COMP_CWORD=$((${#COMP_WORDS[@]} - 1)) && read -r _ spec < <(complete -p "$COMP_WORDS")
+        "_${spec##* }" "$COMP_WORDS" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+        if ((${#COMPREPLY[@]})); then printf '%s\n' "${COMPREPLY[@]}"; else compgen -f -- "${COMP_WORDS[-1]}" || true; fi"#,
+    ),
+    ("fish", r#"source ./completions; complete --do-complete "$argv[1]" | string replace -r '\t.*' ''; true"#),
+    (
+        // Only a terminal completes. Ctrl-T puts all offers on the line, and then keeps them.
+        "zsh",
+        r#"zmodload zsh/zpty; zpty shell zsh -fi
+        zpty -w shell 'autoload compinit; compinit -uD; source ./completions; zle -C all complete-word _generic'
+        zpty -w shell 'zstyle ":completion:all:*" completer _all_matches _complete; zstyle ":completion:all:*" insert true'
+        zpty -w shell 'keep() { zle all -w; print -l -- ${(Q)${(z)BUFFER}} >offers; exit }; zle -N keep; bindkey "^T" keep'
+        zpty -w shell 'PS1=rea${:-dy}'; zpty -r shell seen '*ready*'; zpty -wn shell "$1"$'\C-T'
+        zpty -r shell >/dev/null; tail -n +$((${#${1//[^ ]}} + 1)) offers"#,
+    ),
+];
+
+#[test]
+fn shells_complete_commands_flags_names_and_files() {
+    let scratch = Scratch::new();
+    std::fs::write(scratch.path("my net.toml"), "").unwrap();
+    let commands = subcommands();
+    for (shell, tab) in TABS {
+        if Command::new(shell).arg("--version").output().is_err() {
+            skipped(&format!("the completions of {shell}, which is not installed"));
+            continue;
+        }
+        let script = run(&mut ours(&scratch, &format!("skewbench completions {shell}"))).succeeded().stdout;
+        std::fs::write(scratch.path("completions"), script).unwrap();
+        std::fs::write(scratch.path("tab"), tab).unwrap();
+        for (line, has, lacks) in [
+            ("skewbench ", &Vec::from_iter(commands.iter().map(String::as_str))[..], "tab"),
+            ("skewbench simulate ", &PROXIES, "tab"),
+            ("skewbench simulate dp --network ", &["h100-ndr", "ideal"], "gpt2"),
+            ("skewbench simulate dp --network my", &["my net.toml"], "my"),
+            ("skewbench report -o my", &["my net.toml"], "my"),
+            ("skewbench plan dp --r", &["--rank", "--ranks"], "--runs"),
+            ("dp --t", &["--timeout"], "--tp"),
+            ("dp_loop --model llama3-", &["llama3-8b", "llama3-70b"], "gpt2"),
+            ("hybrid_3d --accelerator mi", &["mi250x", "mi300x"], "h100"),
+        ] {
+            let offers = run(scratch.alone(shell, "tab").arg(line).env("HOME", scratch.path(""))).succeeded().stdout;
+            let is_offered = |word: &str| offers.lines().any(|offer| offer.trim_end_matches('=') == word);
+            assert!(has.iter().all(|word| is_offered(word)) && !is_offered(lacks), "{shell}: {line}\n{offers}");
+        }
+    }
 }
 
 #[test]

@@ -36,7 +36,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let link = format!("latency_us = {latency}\nbandwidth_gb_s = {bandwidth}\n");
     std::fs::write(
         bench.path("fitted.toml"),
-        format!("ranks_per_host = 2\n[within_host]\n{link}[between_hosts]\n{link}"),
+        format!("ranks_per_node = 2\n[within_host]\n{link}[between_hosts]\n{link}"),
     )?;
     for (mode, program, flags) in JOBS {
         let (_, real, _) = bench.run(bench.mpirun(program, flags))?;

@@ -1,15 +1,14 @@
 //! A proxy's command line.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, value_parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use serde_json::{Map, Value, json};
 
-use super::usage;
-use super::values::{flag_map, seconds};
-use super::workload::{Job, LengthArgs, WorkloadArgs, hide_other_modes, positional_form};
+use super::run::{self, RunArgs};
+use super::workload::{Job, WorkloadArgs, hide_other_modes, positional_form};
+use super::{usage, with_better_tip};
 use crate::backend;
-use crate::units::Nanos;
 use crate::workload::Mode;
 
 #[derive(Parser, Debug)]
@@ -20,71 +19,11 @@ pub struct ProxyArgs {
 
     #[command(flatten)]
     pub run: RunArgs,
-}
-
-#[derive(Args, Debug)]
-#[command(next_help_heading = "Run")]
-pub struct RunArgs {
-    #[command(flatten)]
-    pub length: LengthArgs,
-
-    /// Go on until SIGINT or SIGTERM, as a proxy whose name ends in _loop does
-    #[arg(long = "loop")]
-    pub endless: bool,
-
-    /// Give up when nothing completes for this long, planned compute apart; 0 never does [default: 120, plus 1 for each 10 MB of the largest message]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
-    pub timeout: Option<Nanos>,
-
-    /// Announce stragglers and their recovery while running, and append them to hints.jsonl
-    #[arg(long)]
-    pub live: bool,
-
-    /// As --live, and move samples from slow ranks to the others. For dp and fsdp
-    #[arg(long)]
-    pub rebalance: bool,
 
     /// The communication library
-    #[arg(long, value_name = "NAME", value_enum, env = "SKEWBENCH_BACKEND", hide_env_values = true)]
+    #[arg(long, help_heading = run::HEADING, value_name = "NAME", value_enum, env = "SKEWBENCH_BACKEND", hide_env_values = true)]
     #[arg(default_value = backend::Kind::implied().map(backend::Kind::name), required = backend::Kind::implied().is_none())]
     pub backend: backend::Kind,
-
-    /// A host's devices, in local rank order. mpi_cpu uses none
-    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
-    pub devices: Vec<u32>,
-
-    /// Record the ranks in the traces as if each N of them had a host of their own
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    pub ranks_per_node: Option<u32>,
-
-    /// Check the values that every operation returns, before timing
-    #[arg(long)]
-    pub verify: bool,
-
-    /// Read the energy meters, after a calibration. See `skewbench energy`
-    #[arg(long)]
-    pub energy: bool,
-
-    /// How long that calibration runs each kind of operation, and rests; 0 for none
-    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds, allow_negative_numbers = true)]
-    #[arg(requires = "energy")]
-    pub energy_calibration: Nanos,
-
-    /// Run one step at a time, so that compute hides no communication
-    #[arg(long)]
-    pub no_overlap: bool,
-
-    /// Larger messages are sent in pieces of this many MiB. Lower it to save memory
-    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = value_parser!(u64).range(1..=1 << 20))]
-    pub buffer_mb: u64,
-
-    /// A new or empty folder for the results [default: a new one, named after the time]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-
-    /// Write only summary.json
-    #[arg(long)]
-    pub no_trace: bool,
 }
 
 /// The mode's own flags, for 8 ranks.
@@ -100,7 +39,7 @@ fn example_layout(mode: Mode) -> &'static str {
 
 impl ProxyArgs {
     pub fn job(&self, mode: Mode, ranks: u32) -> anyhow::Result<Job> {
-        let job = self.workload.check_on(mode, ranks, self.run.backend.dlnetbench_dtype())?;
+        let job = self.workload.check_on(mode, ranks, self.backend.dlnetbench_dtype())?;
         if job.injections.0.iter().any(|injection| injection.host().is_some()) {
             return Err(usage(
                 "a proxy cannot slow a real link; --inject host=H,bandwidth=X is for `skewbench simulate`",
@@ -112,10 +51,17 @@ impl ProxyArgs {
         if !self.run.endless {
             self.run.length.check_reaches(&job.injections)?;
         }
-        if let Some(why) = self.run.backend.refuses_devices().filter(|_| !self.run.devices.is_empty()) {
+        if let Some(why) = self.backend.refuses_devices().filter(|_| !self.run.devices.is_empty()) {
             return Err(usage(format!("{why}. Leave out --devices")));
         }
         Ok(job)
+    }
+
+    /// The flags of the run that all ranks must share.
+    pub fn run_flags(&self) -> Map<String, Value> {
+        let mut flags = self.run.flags();
+        flags.insert("backend".to_owned(), json!(self.backend.name()));
+        flags
     }
 
     pub fn command_of(mode: Mode) -> clap::Command {
@@ -136,53 +82,12 @@ impl ProxyArgs {
     }
 
     pub fn from_command_line(mode: Mode) -> Result<Self, clap::Error> {
-        let mut args = Self::from_arg_matches(&Self::command_of(mode).try_get_matches_from(std::env::args_os())?)?;
+        let mut args = Self::from_arg_matches(&Self::command_of(mode).try_get_matches().map_err(with_better_tip)?)?;
         let program = std::env::args_os().next().unwrap_or_default();
         args.run.endless |=
             Path::new(&program).file_name().is_some_and(|name| name.to_string_lossy().ends_with("_loop"));
         args.run.live |= args.run.rebalance;
         args.run.length = args.run.length.beside(&args.workload, mode);
         Ok(args)
-    }
-}
-
-impl RunArgs {
-    /// The flags that all ranks must share. Hosts may differ in their devices.
-    pub fn flags(&self) -> Map<String, Value> {
-        let Self {
-            length,
-            endless,
-            timeout,
-            live,
-            rebalance,
-            backend,
-            devices: _,
-            ranks_per_node,
-            verify,
-            energy,
-            energy_calibration,
-            no_overlap,
-            buffer_mb,
-            out,
-            no_trace,
-        } = self;
-        flag_map([
-            ("warmup", json!(length.warmup)),
-            ("min-time", json!(length.min_time.map(|time| time.as_f64() / 1e9))),
-            ("runs", json!(length.runs())),
-            ("loop", json!(endless)),
-            ("timeout", json!(timeout.map(|time| time.as_f64() / 1e9))),
-            ("live", json!(live)),
-            ("rebalance", json!(rebalance)),
-            ("backend", json!(backend.name())),
-            ("ranks-per-node", json!(ranks_per_node)),
-            ("verify", json!(verify)),
-            ("energy", json!(energy)),
-            ("energy-calibration", json!(energy.then(|| energy_calibration.as_f64() / 1e9))),
-            ("no-overlap", json!(no_overlap)),
-            ("buffer-mb", json!(buffer_mb)),
-            ("out", json!(out.as_ref().map(|out| out.to_string_lossy()))),
-            ("no-trace", json!(no_trace)),
-        ])
     }
 }

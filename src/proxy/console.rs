@@ -7,7 +7,7 @@ use super::launcher;
 use super::machine::Machine;
 use crate::backend::World;
 use crate::backend::process::now;
-use crate::cli::proxy::RunArgs;
+use crate::cli::run::RunArgs;
 use crate::cli::workload::Job;
 use crate::text::{counted, printable, some_of};
 use crate::trace::native::GpuRecord;

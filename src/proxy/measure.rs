@@ -9,7 +9,7 @@ use super::recorder::Recorder;
 use super::watchdog::{Phase, Watchdog};
 use crate::backend::process::now;
 use crate::backend::{Backend, Library, Plan, World, profiler_range};
-use crate::cli::proxy::RunArgs;
+use crate::cli::run::RunArgs;
 use crate::cli::workload::Job;
 use crate::run::clock_sync;
 use crate::run::executor::run_iteration;

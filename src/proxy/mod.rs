@@ -26,7 +26,8 @@ use self::recorder::Recorder;
 use self::watchdog::{Phase, Scene, Watchdog, Watched};
 use crate::backend::process::now;
 use crate::backend::{Backend, Plan, World};
-use crate::cli::proxy::{ProxyArgs, RunArgs};
+use crate::cli::proxy::ProxyArgs;
+use crate::cli::run::RunArgs;
 use crate::run::sequence::sequence_of;
 use crate::run::tally::{Tally, blank_summary};
 use crate::run::{executor, folder, results, simulate, verify};
@@ -59,25 +60,25 @@ pub fn main(mode: Mode) -> ExitCode {
     outcome.map_or_else(|Stopped(status)| ExitCode::from(status), |()| ExitCode::SUCCESS)
 }
 
-fn run(world: &World, watchdog: &Arc<Watchdog>, mode: Mode, args: &ProxyArgs) -> Result<(), Stopped> {
-    let (job, args) = (agree(world, args.job(mode, world.size()))?, &args.run);
+fn run(world: &World, watchdog: &Arc<Watchdog>, mode: Mode, given: &ProxyArgs) -> Result<(), Stopped> {
+    let (job, args) = (agree(world, given.job(mode, world.size()))?, &given.run);
     let mut summary = blank_summary(&job.workload);
-    summary.flags = job.flags().into_iter().chain(args.flags()).collect();
+    summary.flags = job.flags().into_iter().chain(given.run_flags()).collect();
     agree(world, agreement::same_settings(world, &summary))?;
 
-    let lacks_threads = args.backend.needs_threads() && !world.allows_threads();
-    let overlaps = world.first_with(args.no_overlap || args.backend.is_serial() || lacks_threads).is_none();
+    let lacks_threads = given.backend.needs_threads() && !world.allows_threads();
+    let overlaps = world.first_with(args.no_overlap || given.backend.is_serial() || lacks_threads).is_none();
     let program = job.workload.program(world.rank());
     let plan = agree(world, Plan::new(if overlaps { program } else { program.serial() }, args.buffer_mb * MIB))?;
-    let library = agree(world, args.backend.load(world, &args.devices))?;
+    let library = agree(world, given.backend.load(world, &args.devices))?;
     agree(world, library.check(&plan))?;
     let gpu = library.gpu();
-    agree(world, memory::check(world, args.backend.host_bytes(&plan)))?;
+    agree(world, memory::check(world, given.backend.host_bytes(&plan)))?;
 
     let machine = Machine::survey(world);
     let hosts = machine.gather(world);
     let no_overlap = (!overlaps).then(|| match args.no_overlap {
-        false if args.backend.is_serial() => Warning::SerialLibrary,
+        false if given.backend.is_serial() => Warning::SerialLibrary,
         requested => Warning::NoOverlap { requested },
     });
     let warnings =
@@ -89,7 +90,7 @@ fn run(world: &World, watchdog: &Arc<Watchdog>, mode: Mode, args: &ProxyArgs) ->
         .warnings
         .extend(meters.iter().flat_map(|meters| meters.warnings(world)).map(|warning| Note::from(&warning)));
     summary.hosts = hosts.into_iter().map(|host| host.name).collect();
-    summary.backend = args.backend.name().to_owned();
+    summary.backend = given.backend.name().to_owned();
     summary.versions.library = Some(library.version());
     summary.bubble_ns = agree(world, if world.is_root() { simulate::bubble(&job.workload) } else { Ok(Nanos::ZERO) })?;
     summary.run = world.broadcast(Rank::ROOT, &summary.run);

@@ -57,7 +57,14 @@ impl FromStr for Injection {
             [("bandwidth", share), ("host", host)] => {
                 let share: f64 = number("bandwidth", share)?;
                 ensure!((1e-6..=1.0).contains(&share), "bandwidth={share} is not a share; give one from 0.000001 to 1");
-                Ok(Self::Bandwidth { host: number("host", host)?, share })
+                // A simulation names its hosts host0, host1 and so on.
+                let host = host
+                    .strip_prefix("host")
+                    .unwrap_or(host)
+                    .parse()
+                    .ok()
+                    .with_context(|| format!("host={host} is not a simulated host; give one such as 2 or host2"))?;
+                Ok(Self::Bandwidth { host, share })
             }
             _ => bail!("write it as {FORMS}"),
         }
@@ -216,6 +223,7 @@ mod tests {
             "rank=1,hang=-1",
             "rank=1,slow=2,from=3,until=3",
             "host=1,bandwidth=0",
+            "host=node1,bandwidth=0.5",
             "host=1,bandwidth=50",
             "rank=1,bandwidth=0.5",
         ] {

@@ -25,7 +25,7 @@ const JOBS: [&str; 11] = [
 /// Its layers have all of its arithmetic, so that stages take equally long.
 const EVEN_MODEL: &str = "family = 'totals'\nlayers = 32\nhidden = 64\npositions = 16\nparameters = 3_840_000\n";
 /// A byte a nanosecond between hosts.
-const NETWORK: &str = "ranks_per_host = 1\n[within_host]\nlatency_us = 0\nbandwidth_gb_s = 100\n\
+const NETWORK: &str = "ranks_per_node = 1\n[within_host]\nlatency_us = 0\nbandwidth_gb_s = 100\n\
                        [between_hosts]\nlatency_us = 10\nbandwidth_gb_s = 1\n";
 
 /// A working folder with even.toml and net.toml.
@@ -94,8 +94,57 @@ fn an_all_reduce_takes_its_latency_and_its_bytes_and_longer_through_a_slow_host(
     let healthy = summary(job);
     assert_eq!((&healthy["bubble_ns"], &healthy["exposed_ns"]), (&json!(0), &json!(latency + bytes_sent)));
     assert_near(&healthy["collectives"][0]["busbw_gb_s"], 1.0, 0.01);
-    assert_eq!(summary(&format!("{job} --inject host=2,bandwidth=0.5"))["exposed_ns"], latency + 2 * bytes_sent);
+    for host in ["2", "host2"] {
+        assert_eq!(
+            summary(&format!("{job} --inject host={host},bandwidth=0.5"))["exposed_ns"],
+            latency + 2 * bytes_sent
+        );
+    }
     assert_eq!(summary(&format!("{job} --ranks-per-node 4"))["exposed_ns"], bytes_sent / 100);
+}
+
+/// The recipe of docs/simulate.md, with one simulated network as the cluster.
+#[test]
+fn a_network_file_made_from_two_runs_foretells_the_others() {
+    let scratch = Scratch::new();
+    let write = |name: &str, key: &str, within: f64, between: f64| {
+        let link = |gb_s| format!("latency_us = 3\nbandwidth_gb_s = {gb_s}\n");
+        let text = format!("{key} = 4\n[within_host]\n{}[between_hosts]\n{}", link(within), link(between));
+        std::fs::write(scratch.path(name), text).unwrap();
+    };
+    write("cluster", "ranks_per_host", 180.0, 11.5);
+    let busbw = |ranks: u32| {
+        let job = format!("dp --ranks {ranks} --network cluster --model gpt --buckets 1");
+        scratch.simulate(&format!("on-{ranks}"), &job)["collectives"][0]["busbw_gb_s"].as_f64().unwrap()
+    };
+    write("fitted", "ranks_per_node", busbw(4), busbw(8) / 4.0);
+    for (index, job) in JOBS.into_iter().enumerate() {
+        let [real, told] = ["cluster", "fitted"].map(|network| {
+            scratch
+                .simulate(&format!("{network}{index}"), &format!("{job} --network {network} --forward-ms 0 --no-trace"))
+        });
+        assert_near(&told["median_iteration_ns"], real["median_iteration_ns"].as_f64().unwrap(), 0.01);
+    }
+    let text = scratch.outcome("shown", "dp --ranks 8 --network cluster").text();
+    assert!(text.contains("between hosts 11.5 GB/s for each rank, so 46 for a full host"), "{text}");
+}
+
+#[test]
+fn a_proxys_line_can_be_pasted_after_plan_and_simulate() {
+    let scratch = Scratch::new();
+    let print = |words: &str| Outcome::of(skewbench().args(words.split(' ')).current_dir(&scratch.0));
+    let idle = "--verify --timeout 30 -w 1 -d 0,1";
+    print(&format!("simulate fsdp --ranks 4 {idle} -o pasted")).text();
+    assert_eq!(scratch.summary("pasted")["iteration_ns"], summary("fsdp --ranks 4")["iteration_ns"]);
+
+    let more = "--ranks-per-node 2 --loop --live --energy --backend nccl --buffer-mb 8 --no-overlap --no-trace -o run";
+    let pasted = print(&format!("plan fsdp --ranks 4 {idle} {more}"));
+    assert!(pasted.stderr.contains("nothing is written") && !scratch.path("run").exists(), "{}", pasted.stderr);
+    assert_eq!(pasted.text(), print("plan fsdp --ranks 4").text());
+    for (flags, cause) in [("--rebalance", "leave out --rebalance"), ("gpt 10 . --backend nccl", "Give --dtype")] {
+        let refusal = print(&format!("plan dp --ranks 4 {flags}"));
+        assert!(refusal.status == Some(2) && refusal.stderr.contains(cause), "{}", refusal.stderr);
+    }
 }
 
 #[test]
@@ -160,7 +209,15 @@ fn more_ranks_than_open_files() {
 #[test]
 fn min_time_is_simulated_time() {
     assert_eq!(summary("dp --ranks 2 --network ideal --forward-ms 100 -m 1")["iterations"], 4);
-    Scratch::new().outcome("run", "dp --ranks 2 --network ideal --forward-ms 0 -m 1").refuses(&["--min-time"]);
+    let late = summary("dp --ranks 2 --network ideal --forward-ms 0 -m 1 --inject rank=1,delay=400ms");
+    assert_eq!(late["iterations"], 3);
+
+    let empty = TempDir::new().unwrap();
+    for out in ["", "--out run"] {
+        let words = format!("simulate dp --ranks 2 --network ideal --forward-ms 0 -m 1 {out}");
+        Outcome::of(skewbench().args(words.split_whitespace()).current_dir(&empty)).refuses(&["--min-time"]);
+        assert_eq!(empty.path().read_dir().unwrap().count(), 0);
+    }
 }
 
 #[test]
@@ -173,6 +230,13 @@ fn what_cannot_be_simulated_is_refused_before_a_folder_is_made() {
         ("dp --ranks 8 --inject host=0,bandwidth=0.5", 2, "--ranks-per-node"),
         ("dp --ranks 16 --inject host=0,bandwidth=0.5 --network ideal", 2, "infinite"),
         ("dp --ranks 2 --inject rank=1,slow=2,from=5", 2, "--runs is only 5"),
+        ("dp --ranks 2 --inject rank=1,hang=1", 2, "cannot hang"),
+        ("dp --ranks 2 --loop", 2, "leave out --loop"),
+        ("dp --ranks 2 --live", 2, "leave out --live"),
+        ("dp --ranks 2 --rebalance", 2, "leave out --rebalance"),
+        ("dp --ranks 2 --energy", 2, "leave out --energy"),
+        ("dp --ranks 2 --buffer-mb 1", 2, "leave out --buffer-mb"),
+        ("dp --ranks 2 --backend nccl", 2, "leave out --backend"),
         ("hybrid_3d --ranks 4000000", 2, "lower --ranks"),
         ("dp --ranks 2 --network h100", 1, "h100-ndr"),
         ("dp --ranks 2 --network stopped.toml", 1, "`within_host.bandwidth_gb_s` is 0"),

@@ -7,6 +7,7 @@ mod energy;
 mod export;
 mod info;
 pub mod input;
+mod job;
 mod layout;
 mod models;
 mod output;
@@ -60,7 +61,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let done = match Cli::parse().command {
+    let cli = Cli::try_parse().unwrap_or_else(|error| super::with_better_tip(error).exit());
+    let done = match cli.command {
         Command::Analyze(args) => analyze::run(&args),
         Command::Windows(args) => windows::run(&args),
         Command::Energy(args) => energy::run(&args),

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
+use super::job::{JobArgs, hide_run_flags};
 use super::output;
 use crate::cli::usage;
-use crate::cli::workload::JobArgs;
 use crate::report;
 use crate::text::counted;
 use crate::units::Rank;
@@ -16,8 +16,7 @@ use crate::units::Rank;
   # The last rank of a large job, for a script
   skewbench plan hybrid_3d --ranks 512 --model llama3-70b --tp 8 --pp 8 \\
       --dtype bf16 --rank 511 --json")]
-// They change no iteration, and are taken so that a proxy's command line can be pasted whole.
-#[command(mut_arg("warmup", |arg| arg.hide(true)), mut_arg("runs", |arg| arg.hide(true)), mut_arg("min_time", |arg| arg.hide(true)))]
+#[command(mut_args(|arg| hide_run_flags(arg, &[])), mut_arg("inject", |arg| arg.hide(true)))]
 pub struct Args {
     /// Whose operations to list
     #[arg(long, value_name = "R", default_value_t = 0)]
@@ -43,7 +42,10 @@ pub fn run(args: &Args) -> Result<()> {
             counted(args.job.ranks, "rank")
         )));
     }
-    let job = args.job.check()?;
+    let job = args.job.check(&[])?;
+    if args.job.run.out.is_some() {
+        output::note("note: a plan is printed, and nothing is written to --out");
+    }
     output::warn(&job.warnings);
     let plan = report::plan::Plan::new(&job.workload, Rank(args.rank), &job.warnings);
     if args.json { output::print_json(&plan) } else { output::print(|out| plan.write(out, args.all)) }

@@ -1,16 +1,16 @@
 //! `skewbench simulate`.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::value_parser;
 use serde_json::json;
 
+use super::job::{JobArgs, hide_run_flags};
 use super::output;
+use crate::cli::run::USUAL_BUFFER_MB;
 use crate::cli::usage;
 use crate::cli::values::{flag_map, number_within};
-use crate::cli::workload::{Job, JobArgs};
+use crate::cli::workload::Job;
 use crate::run::simulate::{Network, Simulation};
 use crate::run::tally::blank_summary;
 use crate::run::{folder, results};
@@ -22,11 +22,15 @@ use crate::workload::{Injection, catalog};
 
 /// Over all ranks, in one iteration. Memory follows this number.
 const MOST_STEPS: u64 = 1 << 28;
+const FAULTS: &str = "A fault, such as rank=3,slow=1.5[,from=10][,until=20], rank=3,delay=2ms[,every=4] or \
+                      host=2,bandwidth=0.5. Can be repeated";
 
 /// Run a proxy on a model of a network, and write an ordinary run folder
 #[derive(clap::Args)]
 #[command(
-    mut_arg("warmup", |arg| arg.help("Changes nothing, since the model has nothing to warm up").hide_default_value(true)),
+    mut_args(|arg| hide_run_flags(arg, &["runs", "min_time", "ranks_per_node", "no_overlap", "out", "no_trace"])),
+    mut_arg("ranks_per_node", |arg| arg.help("Ranks on each host [default: the network's]")),
+    mut_arg("inject", |arg| arg.help(FAULTS)),
     mut_arg("min_time", |arg| arg.help("Go on until this much simulated time has passed")),
     after_help = "Examples:
   # One slow rank
@@ -40,25 +44,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME|FILE", default_value = Network::DEFAULT)]
     network: String,
 
-    /// Ranks on each host [default: the network's]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    ranks_per_node: Option<u32>,
-
     /// Compute and transfers take up to this share longer, at random. 0 is no noise [default: the network's]
     #[arg(long, value_name = "X", value_parser = share, allow_negative_numbers = true)]
     noise: Option<f64>,
-
-    /// Run one step at a time, so that compute hides no communication
-    #[arg(long)]
-    no_overlap: bool,
-
-    /// A new or empty folder for the results [default: a new one, named after the time]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-
-    /// Write only summary.json
-    #[arg(long)]
-    no_trace: bool,
 
     #[command(flatten)]
     job: JobArgs,
@@ -72,7 +60,7 @@ impl Args {
     /// The network with the flags applied. A fault that it could not show is refused.
     fn network(&self, job: &Job) -> Result<Network> {
         let mut network: Network = catalog::find(&self.network)?;
-        network.ranks_per_host = self.ranks_per_node.unwrap_or(network.ranks_per_host);
+        network.ranks_per_node = self.job.run.ranks_per_node.unwrap_or(network.ranks_per_node);
         self.noise.into_iter().for_each(|share| network.noise.set(share));
         let hosts = network.hosts(self.job.ranks);
         for host in job.injections.0.iter().filter_map(Injection::host) {
@@ -104,7 +92,14 @@ fn check_size(job: &Job) -> Result<()> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut job = args.job.check()?;
+    let run = &args.job.run;
+    let mut job = args.job.check(&[
+        (run.endless, "--loop", "a simulation ends after --runs or --min-time"),
+        (run.live, "--live", "a simulation announces nothing. `skewbench analyze` finds its stragglers"),
+        (run.energy, "--energy", "a simulation has no meters"),
+        (run.buffer_mb != USUAL_BUFFER_MB, "--buffer-mb", "a simulation sends every message whole"),
+        (args.job.backend.is_some(), "--backend", "in a simulation, --network says how fast messages go"),
+    ])?;
     if job.injections.hangs().next().is_some() {
         return Err(usage("a simulation cannot hang; --inject rank=R,hang=N is for the proxies"));
     }
@@ -112,7 +107,6 @@ pub fn run(args: &Args) -> Result<()> {
     check_size(&job)?;
     let length = args.job.length();
     length.check_reaches(&job.injections)?;
-    let out = args.out.clone().map_or_else(|| folder::create_default(args.job.mode), Ok)?;
     output::warn(&job.warnings);
     job.warnings.push(Warning::Simulated);
 
@@ -121,26 +115,29 @@ pub fn run(args: &Args) -> Result<()> {
     summary.flags = job.flags();
     summary.flags.extend(flag_map([
         ("network", json!(network)),
-        ("ranks-per-node", json!(network.ranks_per_host)),
+        ("ranks-per-node", json!(network.ranks_per_node)),
         ("min-time", json!(length.min_time.map(|time| time.as_f64() / 1e9))),
         ("runs", json!(length.runs())),
-        ("no-overlap", json!(args.no_overlap)),
-        ("no-trace", json!(args.no_trace)),
+        ("no-overlap", json!(run.no_overlap)),
+        ("no-trace", json!(run.no_trace)),
     ]));
     let simulation = Simulation {
         workload: &job.workload,
         injections: &job.injections,
         network: &network,
-        overlaps: !args.no_overlap,
+        overlaps: !run.no_overlap,
         runs: length.runs(),
         min_time: length.min_time.unwrap_or_default(),
-        traced: !args.no_trace,
+        traced: !run.no_trace,
     };
+    simulation.check()?;
+    let out = run.out.clone().map_or_else(|| folder::create_default(args.job.mode), Ok)?;
     let summary = simulation.run(summary, &out)?;
 
     let mut lines = vec![
         format!("Simulated:  {} on the network {}; nothing was measured", summary.mode, network.name),
         format!("Ranks:      {} on {}", summary.world_size, counted(summary.hosts.len(), "host")),
+        format!("Links:      {}", network.describe_links()),
         format!("Layout:     {}", job.workload.describe_layout()),
     ];
     lines.extend(job.describe());

@@ -49,6 +49,10 @@ impl WorkloadArgs {
         self.is_positional() || self.stats_in_model_flag().is_some()
     }
 
+    pub fn takes_dtype_from_backend(&self) -> bool {
+        self.is_from_dlnetbench() && self.dtype.is_none()
+    }
+
     /// Fills in the flags that a positional command line and a stats file imply, if there are any.
     pub(super) fn adopt_dlnetbench(&mut self, mode: Mode, wire_type: Dtype) -> Result<Option<FromStats>> {
         let path = match self.stats_in_model_flag() {

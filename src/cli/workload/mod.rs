@@ -13,8 +13,8 @@ use serde_json::{Map, Value, json};
 #[cfg(feature = "mpi_cpu")]
 pub use self::dlnetbench::positional_form;
 pub use self::length::LengthArgs;
-pub use self::parallelism::hide_other_modes;
 use self::parallelism::{Parallelism, ParallelismArgs};
+pub use self::parallelism::{degree, hide_other_modes};
 use super::usage;
 use super::values::{flag_map, number_within};
 use crate::text::counted;
@@ -75,38 +75,6 @@ pub struct WorkloadArgs {
 
     #[command(flatten)]
     parallelism: ParallelismArgs,
-}
-
-/// A proxy's job, for the commands that run none.
-#[derive(Args, Clone, Debug)]
-pub struct JobArgs {
-    /// The proxy
-    #[arg(value_name = "MODE")]
-    pub mode: Mode,
-
-    /// How many ranks it would run on
-    #[arg(long, short = 'n', value_name = "N", value_parser = parallelism::degree())]
-    pub ranks: u32,
-
-    #[command(flatten)]
-    length: LengthArgs,
-
-    /// Taken so that DLNetBench's command lines can be pasted whole.
-    #[arg(short = 'd', long = "devices", hide = true, value_name = "LIST", value_delimiter = ',')]
-    _devices: Vec<u32>,
-
-    #[command(flatten)]
-    workload: WorkloadArgs,
-}
-
-impl JobArgs {
-    pub fn check(&self) -> Result<Job> {
-        self.workload.check(self.mode, self.ranks)
-    }
-
-    pub fn length(&self) -> LengthArgs {
-        self.length.beside(&self.workload, self.mode)
-    }
 }
 
 fn milliseconds(text: &str) -> Result<Nanos, String> {

@@ -54,7 +54,21 @@ pub struct Simulation<'a> {
 }
 
 impl Simulation<'_> {
-    /// Fills the folder `out`. `summary` says what is run, and comes back with the results.
+    /// Refuses a simulation that would never end.
+    pub fn check(&self) -> Result<()> {
+        if self.min_time == Nanos::ZERO || self.program(Rank::ROOT).compute_time() > Nanos::ZERO {
+            return Ok(());
+        }
+        let (routines, ranks) = (Pool::new(), (0..self.workload.mesh.world_size()).into_par_iter().map(Rank));
+        let parts = ranks.map(|rank| Part::new(rank, &self.program(rank), &routines)).collect();
+        ensure!(
+            self.engine(parts).iterate(Nanos::ZERO, 0, self.injections)? > Nanos::ZERO,
+            "an iteration takes no time, so --min-time would never pass; give --runs instead"
+        );
+        Ok(())
+    }
+
+    /// Fills the folder `out`, once `check` has passed. `summary` says what is run, and comes back with the results.
     pub fn run(&self, mut summary: Summary, out: &Path) -> Result<Summary> {
         let Self { workload, injections, network, .. } = *self;
         summary.simulated = true;
@@ -66,16 +80,11 @@ impl Simulation<'_> {
         folder::claim(out, &summary)?;
 
         let (parts, mut traces) = self.prepare(&summary, out)?;
-        let route_among = |ranks: &[Rank]| network.route(ranks, injections);
-        let mut engine = Engine::new(parts, route_among, network.noise, workload.seed);
+        let mut engine = self.engine(parts);
         let mut tally = Tally::new(summary, &self.program(Rank::ROOT), usize::MAX);
         let (mut begin, mut done) = (Nanos::ZERO, 0);
         while done < self.runs || begin < self.min_time {
             let end = engine.iterate(begin, done, injections)?;
-            ensure!(
-                end > Nanos::ZERO || self.min_time == Nanos::ZERO,
-                "an iteration takes no time, so --min-time would never pass; give --runs instead"
-            );
             let ranks = traces.par_iter_mut().with_min_len(RANKS_PER_TASK).enumerate();
             ranks.try_for_each(|(rank, trace)| trace.iteration(begin, engine.spans(rank)))?;
             tally.add(end - begin, engine.shortest().iter().copied());
@@ -86,6 +95,11 @@ impl Simulation<'_> {
         let summary = tally.summary(true);
         summary.save(out)?;
         Ok(summary)
+    }
+
+    fn engine(&self, parts: Vec<Part>) -> Engine {
+        let Self { workload, injections, network, .. } = *self;
+        Engine::new(parts, |ranks| network.route(ranks, injections), network.noise, workload.seed)
     }
 
     fn program(&self, rank: Rank) -> Program {
@@ -113,7 +127,7 @@ impl Simulation<'_> {
     }
 
     fn header(&self, summary: &Summary, rank: Rank) -> Header {
-        let (host, per_host) = (self.network.host_of(rank), self.network.ranks_per_host);
+        let (host, per_host) = (self.network.host_of(rank), self.network.ranks_per_node);
         let local_ranks = per_host.min(summary.world_size - host * per_host);
         Header {
             host: summary.hosts[host as usize].clone(),

@@ -18,15 +18,15 @@ pub struct Network {
     /// Where the figures come from.
     #[serde(default)]
     pub source: String,
-    #[serde(default = "usual_ranks_per_host")]
-    pub ranks_per_host: u32,
+    #[serde(default = "usual_ranks_per_node", alias = "ranks_per_host")]
+    pub ranks_per_node: u32,
     pub within_host: Link,
     pub between_hosts: Link,
     #[serde(default)]
     pub noise: Noise,
 }
 
-fn usual_ranks_per_host() -> u32 {
+fn usual_ranks_per_node() -> u32 {
     8
 }
 
@@ -90,11 +90,19 @@ impl Network {
     pub const DEFAULT: &str = "h100-ndr";
 
     pub fn host_of(&self, rank: Rank) -> u32 {
-        rank.0 / self.ranks_per_host
+        rank.0 / self.ranks_per_node
     }
 
     pub fn hosts(&self, ranks: u32) -> u32 {
-        ranks.div_ceil(self.ranks_per_host)
+        ranks.div_ceil(self.ranks_per_node)
+    }
+
+    /// With the figure for a whole host, which is the one that a run on several hosts shows.
+    pub fn describe_links(&self) -> String {
+        let (within, each) = (self.within_host.bandwidth_gb_s, self.between_hosts.bandwidth_gb_s);
+        let whole = each * f64::from(self.ranks_per_node);
+        let [within, each, whole] = [within, each, whole].map(|gb_s| (gb_s * 1e6).round() / 1e6);
+        format!("{within} GB/s within a host; between hosts {each} GB/s for each rank, so {whole} for a full host")
     }
 
     /// `ranks` are in ascending order.
@@ -123,7 +131,7 @@ impl Network {
     fn check(&self) -> Result<()> {
         let Self { within_host, between_hosts, noise, .. } = self;
         let figures = [
-            ("ranks_per_host", f64::from(self.ranks_per_host), 1.0, f64::INFINITY),
+            ("ranks_per_node", f64::from(self.ranks_per_node), 1.0, f64::INFINITY),
             ("within_host.latency_us", within_host.latency_us, 0.0, 1e6),
             ("within_host.bandwidth_gb_s", within_host.bandwidth_gb_s, 1e-6, f64::INFINITY),
             ("between_hosts.latency_us", between_hosts.latency_us, 0.0, 1e6),
