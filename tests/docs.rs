@@ -194,6 +194,7 @@ fn shells_complete_commands_flags_names_and_files() {
             ("skewbench simulate dp --network my", &["my net.toml"], "my"),
             ("skewbench report -o my", &["my net.toml"], "my"),
             ("skewbench plan dp --r", &["--rank", "--ranks"], "--runs"),
+            ("skewbench analyze run --j", &["--json"], "--j"),
             ("dp --t", &["--timeout"], "--tp"),
             ("dp_loop --model llama3-", &["llama3-8b", "llama3-70b"], "gpt2"),
             ("hybrid_3d --accelerator mi", &["mi250x", "mi300x"], "h100"),

@@ -86,6 +86,10 @@ fn mended(shell: Shell, mut script: String, built_in: &[Names]) -> String {
             _ => script,
         };
     }
+    if shell == Shell::Zsh {
+        // With two colons, no flag is offered after a path or a mode.
+        script = script.replace("\n'*::", "\n'*:");
+    }
     if shell == Shell::Fish {
         let modes = Vec::from_iter(Mode::value_variants().iter().map(|mode| mode.name())).join(" ");
         let lacks_mode =
