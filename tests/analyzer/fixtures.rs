@@ -1,11 +1,12 @@
 //! Runs that released versions wrote. Every later version must read them whole, so they are never rewritten.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Outcome, analysis, analyze, column, skewbench};
+use crate::support::{Outcome, analysis, analyze, assert_near, column, skewbench};
 
 const VERSION_1: &str = "tests/fixtures/v1";
 
@@ -31,6 +32,35 @@ fn version_1_opens_whole() {
         json!([summary["metrics"][0]["a"].as_f64().map(|mean| mean as i64), summary["iterations"]]),
         json!([108241545, [6, 6]])
     );
+}
+
+#[test]
+fn every_event_of_version_1_reads_as_it_did() {
+    let folder = TempDir::new().unwrap();
+    let table = folder.path().join("events.csv");
+    for (ending, count, checksum) in [("", 240, 2501599735), ("-hang", 18, 2850460571), ("-energy", 150, 1115524122)] {
+        let words = ["export", &format!("{VERSION_1}{ending}"), "--format", "csv", "-o"];
+        Outcome::of(skewbench().args(words).arg(&table)).text();
+        let columns = ["rank", "stream", "iteration", "op", "start_ns", "end_ns", "bytes"];
+        let line = |row: csv::Result<HashMap<String, String>>| {
+            columns.map(|name| row.as_ref().unwrap()[name].clone()).join(",")
+        };
+        let mut rows: Vec<String> = csv::Reader::from_path(&table).unwrap().deserialize().map(line).collect();
+        rows.sort();
+        assert_eq!((rows.len(), crc32fast::hash(rows.join("\n").as_bytes())), (count, checksum), "{ending}");
+    }
+}
+
+#[test]
+fn a_hang_and_a_meter_of_version_1_are_kept() {
+    let hang = &analysis(format!("{VERSION_1}-hang"), &[])["hang"];
+    assert_eq!(hang["culprits"], json!([{"rank": 1, "host": "node0", "phase": "iteration 3"}]));
+    assert_eq!(json!([hang["waits"][0]["ranks"], hang["waits"][0]["operation"]["op"]]), json!([[0], "all_reduce"]));
+    // The meter rose by 100 J each second.
+    let energy = json_of(&format!("energy {VERSION_1}-energy"));
+    assert_near(&energy["measured_joules"], energy["measured_ns"].as_f64().unwrap() * 1e-7, 0.005);
+    let summaries = json_of(&format!("compare {VERSION_1}-energy/summary.json {VERSION_1}-hang/summary.json"));
+    assert_eq!(json!([summaries["iterations"], summaries["complete"]]), json!([[25, 3], [true, false]]));
 }
 
 #[test]
