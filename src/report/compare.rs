@@ -3,9 +3,8 @@
 use std::io::{Result, Write};
 use std::path::Path;
 
-use crate::analysis::compare::{Change, Comparison, Metric};
+use crate::analysis::compare::{Change, Comparison, Figure, Metric};
 use crate::text::{counted, printable, rank_list, table};
-use crate::units::Nanos;
 
 pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &Comparison) -> Result<()> {
     let time = &comparison.metrics[0];
@@ -42,12 +41,9 @@ fn row(change: &Change) -> Vec<String> {
         Metric::SkewNs => "total skew".to_owned(),
         Metric::BusbwGbS => format!("busbw, {}", change.key.collective.as_deref().unwrap_or_default()),
     };
-    let figure = |value: f64| {
-        if change.key.metric == Metric::BusbwGbS {
-            format!("{value:.3} GB/s")
-        } else {
-            Nanos::from_f64(value).to_string()
-        }
+    let figure = |figure| match figure {
+        Figure::Time(time) => time.to_string(),
+        Figure::GigabytesPerSecond(rate) => format!("{rate:.3} GB/s"),
     };
     let cells = [
         change.a.map(figure),

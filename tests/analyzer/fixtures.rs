@@ -28,10 +28,7 @@ fn version_1_opens_whole() {
     assert_eq!(column(&found["stragglers"], "rank"), json!([1]));
 
     let summary = json_of(&format!("compare {VERSION_1}/summary.json {VERSION_1}"));
-    assert_eq!(
-        json!([summary["metrics"][0]["a"].as_f64().map(|mean| mean as i64), summary["iterations"]]),
-        json!([108241545, [6, 6]])
-    );
+    assert_eq!(json!([summary["metrics"][0]["a"], summary["iterations"]]), json!([108241545, [6, 6]]));
 }
 
 #[test]

@@ -19,7 +19,7 @@ use super::{Lateness, Options, analyze};
 use crate::text::some_of;
 use crate::trace::summary::Summary;
 use crate::trace::{Timeline, Warning};
-use crate::units::{Rank, Span};
+use crate::units::{Nanos, Rank, Span};
 
 /// The flags that say what is sent and computed, as opposed to where, how often and with what faults.
 const WORKLOAD_FLAGS: [&str; 13] = [
@@ -61,12 +61,19 @@ impl Run {
     }
 }
 
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+pub enum Figure {
+    Time(Nanos),
+    GigabytesPerSecond(f64),
+}
+
 #[derive(Serialize)]
 pub struct Change {
     #[serde(flatten)]
     pub key: Key,
-    pub a: Option<f64>,
-    pub b: Option<f64>,
+    pub a: Option<Figure>,
+    pub b: Option<Figure>,
     /// B over A, less 1, in percent.
     pub change_percent: Option<f64>,
     /// The 99% margin of the difference, in percent of A. It takes two iterations of each run.
@@ -163,14 +170,16 @@ fn change(key: &Key, [a, b]: [Option<&Sample>; 2], noise: Noise) -> Change {
     let difference = a.zip(b).map(|(a, b)| b - a);
     let percent = |amount: Option<f64>| Some(100.0 * amount? / a.filter(|&a| a > 0.0)?);
     let exceeds_noise = difference.zip(margin).is_some_and(|(difference, margin)| difference.abs() > margin);
+    let is_rate = key.metric == Metric::BusbwGbS;
+    let figure = |value| if is_rate { Figure::GigabytesPerSecond(value) } else { Figure::Time(Nanos::from_f64(value)) };
     Change {
         key: key.clone(),
-        a,
-        b,
+        a: a.map(figure),
+        b: b.map(figure),
         change_percent: percent(difference),
         noise_percent: percent(margin),
         exceeds_noise,
-        worse: exceeds_noise && (difference < Some(0.0)) == (key.metric == Metric::BusbwGbS),
+        worse: exceeds_noise && (difference < Some(0.0)) == is_rate,
     }
 }
 
