@@ -28,7 +28,7 @@ pub fn words(timeline: &Timeline, findings: &Findings) -> Option<Words> {
     }
     details.extend(findings.transfer_cost.map(|cost| {
         let share = percent(1.0 - 1.0 / cost.slowdown);
-        format!("With those transfers as fast as like ones, this job would take {share} less time.")
+        format!("With those transfers as fast as like ones, this job would take at least {share} less time.")
     }));
     let headline = match slow_hosts.concat() {
         hosts if !hosts.is_empty() && hosts.len() == slow_hosts.len() => {
