@@ -89,8 +89,8 @@ fn assert_follow_from_events(run: &Path, each: i64) -> Value {
             members.entry(int(event, "collective")).or_default().push(event);
         }
     }
-    // By rank: label, start, end, iteration and bytes.
-    let mut traffic = BTreeMap::<i64, Vec<(&str, [i64; 4])>>::new();
+    // By rank: label; start, end, iteration and bytes; nodes.
+    let mut traffic = BTreeMap::<i64, Vec<(&str, [i64; 4], BTreeSet<i64>)>>::new();
     for collective in &collectives {
         let members = &members[&int(collective, "collective")];
         let nodes = BTreeSet::from_iter(members.iter().map(|member| int(member, "rank") / each));
@@ -99,17 +99,17 @@ fn assert_follow_from_events(run: &Path, each: i64) -> Value {
             let on_rail = members.iter().filter(|other| int(other, "rank") % each == rank % each);
             let end = on_rail.map(|other| int(other, "end_ns")).fold(start, i64::max);
             let figures = [start, end, int(member, "iteration"), int(member, "bytes")];
-            traffic.entry(rank).or_default().push((&collective["label"], figures));
+            traffic.entry(rank).or_default().push((&collective["label"], figures, nodes.clone()));
         }
     }
     let found = found(run, &format!("--ranks-per-node {each}"));
     for (rank, traffic) in traffic {
-        let runs = Vec::from_iter(traffic.chunk_by(|a, b| a.0 == b.0));
+        let runs = Vec::from_iter(traffic.chunk_by(|a, b| a.0 == b.0 || a.2 == b.2));
         let expected = (1..runs.len()).map(|at| {
-            let ((label, [start, _, iteration, _]), before) = (runs[at][0], runs[at - 1][runs[at - 1].len() - 1]);
-            let free = runs[..at].iter().copied().flatten().map(|(_, figures)| figures[1]).max().unwrap();
+            let ((label, [start, _, iteration, _], _), before) = (runs[at][0].clone(), runs[at - 1].last().unwrap());
+            let free = runs[..at].iter().copied().flatten().map(|(_, figures, _)| figures[1]).max().unwrap();
             let pause = if before.1[2] < iteration { iterations[&iteration].0 - iterations[&before.1[2]].1 } else { 0 };
-            let bytes = (at + 1 < runs.len()).then(|| runs[at].iter().map(|(_, figures)| figures[3]).sum::<i64>());
+            let bytes = (at + 1 < runs.len()).then(|| runs[at].iter().map(|(_, figures, _)| figures[3]).sum::<i64>());
             let times = [(start - free - pause).max(0), (free - start).max(0), pause];
             (json!([format!("{}-{label}", before.0), iteration, start, bytes]), times)
         });
@@ -145,6 +145,14 @@ fn windows_of_experts_and_shards_follow_from_the_events() {
         assert_eq!(column(&rail["windows"], "disjoint"), json!(apart));
         assert_eq!(rail["disjoint_windows"], apart.iter().filter(|&&apart| apart).count());
     }
+}
+
+#[test]
+fn two_labels_among_the_same_nodes_need_no_switch() {
+    let run = simulated("hybrid_3d_moe --model moe-small --ep 2 --pp 2 --ranks 8 --ranks-per-node 2 -r 2");
+    let found = assert_follow_from_events(run.path(), 2);
+    let has_both = |windows: &Value| column(windows, "type").to_string().contains("expert_dp-dp");
+    assert_eq!([&found["rails"][0]["windows"], &found["per_node"]["by_type"]].map(has_both), [true, false]);
 }
 
 #[test]
