@@ -33,13 +33,12 @@ impl Names {
 
     /// Each field goes under the object that holds it, with its type. A null tells no type.
     fn fields(&mut self, place: &str, value: &Value) {
-        let within = |place: &str, name: &str| format!("{place}.{name}");
         match value {
             Value::Array(items) => items.iter().for_each(|item| self.fields(place, item)),
             Value::Object(fields) => {
                 for (name, value) in fields {
                     kind(value).inspect(|kind| self.add(place, &format!("{name}:{kind}")));
-                    self.fields(&within(place, name), value);
+                    self.fields(&format!("{place}.{name}"), value);
                 }
             }
             _ => {}
@@ -80,7 +79,7 @@ fn of_the_documents(names: &mut Names, scratch: &Scratch) {
     let mut summary = scratch.summary("run");
     // Its keys are the flags, which are listed with their commands.
     summary["flags"].as_object_mut().unwrap().clear();
-    names.fields("summary.json", &summary);
+    names.fields("summary", &summary);
     for words in [
         "analyze run",
         "analyze old/v1",
@@ -92,15 +91,17 @@ fn of_the_documents(names: &mut Names, scratch: &Scratch) {
         "plan hybrid_3d --ranks 8",
         "models",
     ] {
-        names.fields(&format!("{} --json ", words.split(' ').next().unwrap()), &scratch.json(words));
+        names.fields(&format!("{}", words.split(' ').next().unwrap()), &scratch.json(words));
     }
-    run(&mut scratch.alone(SKEWBENCH, "export run --format csv -o tables")).succeeded();
+    for table in ["", "--table windows", "--table node_windows"] {
+        run(&mut scratch.alone(SKEWBENCH, &format!("export run --format csv -o tables/ {table}"))).succeeded();
+    }
     for file in fs::read_dir(scratch.path("tables")).unwrap().map(|entry| entry.unwrap()) {
         let (table, text) = (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap());
         text.lines().next().unwrap().split(',').for_each(|column| names.add(&table, column));
     }
     for model in scratch.json("models")["models"].as_array().unwrap() {
-        names.add("models", model["name"].as_str().unwrap());
+        names.add("--model", model["name"].as_str().unwrap());
     }
 }
 
