@@ -91,7 +91,7 @@ fn of_the_documents(names: &mut Names, scratch: &Scratch) {
         "plan hybrid_3d --ranks 8",
         "models",
     ] {
-        names.fields(&format!("{}", words.split(' ').next().unwrap()), &scratch.json(words));
+        names.fields(words.split(' ').next().unwrap(), &scratch.json(words));
     }
     for table in ["", "--table windows", "--table node_windows"] {
         run(&mut scratch.alone(SKEWBENCH, &format!("export run --format csv -o tables/ {table}"))).succeeded();

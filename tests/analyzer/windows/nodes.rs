@@ -151,13 +151,13 @@ fn windows_of_experts_and_shards_follow_from_the_events() {
 fn two_labels_among_the_same_nodes_need_no_switch() {
     let run = simulated("hybrid_3d_moe --model moe-small --ep 2 --pp 2 --ranks 8 --ranks-per-node 2 -r 2");
     let found = assert_follow_from_events(run.path(), 2);
-    let has_both = |windows: &Value| column(windows, "type").to_string().contains("expert_dp-dp");
+    let has_both = |windows: &Value| column(windows, "type").to_string().contains("dp-expert_dp");
     assert_eq!([&found["rails"][0]["windows"], &found["per_node"]["by_type"]].map(has_both), [true, false]);
 }
 
 #[test]
 fn a_real_proxys_pause_is_taken_out_of_node_windows_and_flagged_in_the_others() {
-    let run = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1");
+    let run = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1-nodes");
     let rail = &assert_follow_from_events(&run, 1)["rails"][0];
     let paused = Vec::from_iter(list(&rail["windows"]).iter().filter(|window| window["pause_ns"] != 0));
     assert!(!paused.is_empty());
