@@ -79,7 +79,7 @@ pub struct Findings {
     /// The track and factor of the slowest rank that was cleared.
     pub slowest_cleared: Option<(usize, f64)>,
     pub links: Links,
-    /// Whether a slow link of any host would have shown.
+    /// Whether any host would have shown, had its transfers taken 1.25 times as long.
     pub links_checked: bool,
     /// Of the slow transfers that were found. `None` where none was and some could not be judged.
     pub transfer_cost: Option<Cost>,

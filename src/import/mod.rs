@@ -42,8 +42,9 @@ impl Inputs {
         if !communicates && timeline.witnesses.is_empty() {
             bail!("{} holds no communication: {}", files(), self.format.how_to_capture());
         }
-        let missing =
-            timeline.world_size.and_then(|size| Warning::missing_ranks(size, |rank| timeline.track_of(rank).is_some()));
+        let missing = timeline.world_size.and_then(|size| {
+            Warning::missing_ranks(size, timeline.size_is_least, |rank| timeline.track_of(rank).is_some())
+        });
         timeline.warnings.extend(missing.into_iter().chain(self.skipped()));
         // The traces stand without their summary, so a damaged one costs only what it would have added.
         if let Ok(Some(summary)) = self.summary() {

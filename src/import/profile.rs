@@ -1,7 +1,7 @@
 //! What every profiler's importer fills in, and how the pieces become one `Timeline`.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -109,8 +109,10 @@ pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result
     let origins: Vec<_> = profiles.iter().filter_map(|profile| Some((profile.wall_clock, profile.origin?))).collect();
     let (mut clocks, mut communicators) = (Numbering::default(), HashMap::new());
     let (mut recorded_ranks, mut silent) = (Vec::new(), Vec::new());
+    let doubted = hosts_of_twins(&profiles);
     for (file, profile) in files.iter().zip(profiles) {
-        let clock_id = clocks.number(profile.host.clone().filter(|_| profile.wall_clock).ok_or(file));
+        let host = profile.host.clone().filter(|host| profile.wall_clock && !doubted.contains(host));
+        let clock_id = clocks.number(host.ok_or(file));
         timeline.warnings.extend(profile.warnings);
         let tracks_before = timeline.tracks.len();
         // Data loaders and launchers may touch a GPU too, and are no ranks.
@@ -168,6 +170,16 @@ pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result
     Ok(timeline)
 }
 
+/// The host names under which two captures have one device and one process id. Those are containers, and may be on
+/// one machine or on several, so their clocks are aligned and not taken for one.
+fn hosts_of_twins(profiles: &[Profile]) -> HashSet<String> {
+    let mut seen = HashSet::new();
+    let captures = profiles.iter().flat_map(|profile| profile.captures.iter().map(|capture| (&profile.host, capture)));
+    let places =
+        captures.filter_map(|(host, capture)| Some((host.as_ref()?, capture.device, capture.process.as_ref()?.pid)));
+    places.filter(|&place| !seen.insert(place)).map(|(host, ..)| host.clone()).collect()
+}
+
 /// Members may each have recorded a part of what is known.
 fn intern(all: &mut Vec<Communicator>, indices: &mut HashMap<String, u32>, seen: &Communicator) -> u32 {
     let index = *indices.entry(seen.id.clone()).or_insert(all.len() as u32);
@@ -205,6 +217,7 @@ fn keep_ranks(timeline: &mut Timeline) -> Result<()> {
         && rank.0 as usize >= timeline.tracks.len()
     {
         ensure!(rank.0 < MOST_RANKS, "{} claims rank {rank}, which no job has; export it again", file.display());
+        timeline.size_is_least = timeline.world_size <= Some(rank.0);
         timeline.world_size = timeline.world_size.max(Some(rank.0 + 1));
     }
     Ok(())

@@ -47,8 +47,8 @@ pub fn unchecked(timeline: &Timeline, findings: &Findings) -> Option<String> {
     let hosts = &findings.links.unchecked_hosts;
     (!hosts.is_empty()).then(|| {
         format!(
-            "A slow link of {} would not show here, since no like group is without it. `skewbench compare` holds \
-             transfers against another run's.",
+            "A slow link of {} would not show here, since that takes large messages and a like group without it. \
+             `skewbench compare` holds transfers against another run's.",
             names(timeline, hosts)
         )
     })

@@ -63,7 +63,7 @@ impl Outline {
             simulated: timeline.simulated,
             complete: !timeline.warnings.iter().any(Warning::is_of_lost_data),
             ranks: tracks.len(),
-            world_size: timeline.world_size,
+            world_size: timeline.world_size.filter(|_| !timeline.size_is_least),
             hosts: BTreeSet::from_iter(timeline.hosts()).len(),
             iterations: None,
             operations: tracks.iter().map(|track| track.events.loaded().len() as u64).sum(),

@@ -23,8 +23,10 @@ pub struct Timeline {
     pub source: String,
     /// The time, on the first track's clock, that reports call zero.
     pub origin: Nanos,
-    /// How many ranks the job had, where the files say; of a profile, perhaps only how many at least.
+    /// How many ranks the job had, where the files say.
     pub world_size: Option<u32>,
+    /// Whether that is only the fewest that would explain the files.
+    pub size_is_least: bool,
     /// Whether the ranks' numbers are the analyzer's, since the files record none.
     pub ranks_assumed: bool,
     pub work: Work,

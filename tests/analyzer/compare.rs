@@ -110,6 +110,7 @@ fn other_workloads_and_single_iterations_are_said_to_be_so() {
     assert!(
         warns(&other, "different_workloads") && other["warnings"][0]["message"].as_str().unwrap().contains("--dtype")
     );
+    assert!(warns(&compared(&base, simulated("--ranks-per-node 4")), "different_host_counts"));
     let once = simulated("-r 1");
     assert!(marked(&compared(&base, &once)).is_empty());
     assert!(compare(&base, &once, "--fail-above 5").stderr.contains("needs 2 iterations"));

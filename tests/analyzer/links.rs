@@ -120,3 +120,28 @@ fn a_healthy_verdict_says_which_links_it_could_not_see() {
     assert_eq!(found(Layout { tp: 1, dp: 4, pp: 1, per_host: 2 }), json!(["healthy", false, null, true]));
     assert_eq!(found(Layout { tp: 2, dp: 2, pp: 2, per_host: 2 }), json!(["healthy", true, 1.0, false]));
 }
+
+#[test]
+fn links_count_as_checked_only_where_half_their_bandwidth_would_show() {
+    let mut outcomes = std::collections::BTreeSet::new();
+    for (stages, replicas, tokens) in [(3, 2, 32), (4, 1, 32), (4, 8, 256), (2, 2, 1024), (4, 2, 1024), (5, 1, 1024)] {
+        let found = |fault: &str| {
+            let (folder, ranks) = (tempfile::TempDir::new().unwrap(), stages * replicas);
+            let job = format!("--ranks {ranks} --pp {stages} --ranks-per-node {replicas} --seq-len {tokens} -r 3");
+            let words = format!("simulate hybrid_2d {job} --batch-size 20 {fault} --out");
+            assert!(skewbench().args(words.split_whitespace()).arg(folder.path()).output().unwrap().status.success());
+            analysis(folder.path(), &[])
+        };
+        let is_checked = found("")["links_checked"] == true;
+        outcomes.insert(is_checked);
+        for host in 0..stages {
+            let slowed = found(&format!("--inject host={host},bandwidth=0.5"));
+            let is_named = slowed["verdict"] == "slow_transfer";
+            assert!(
+                is_named || (!is_checked && slowed["links_checked"] == false),
+                "{stages} {replicas} {tokens} {host}"
+            );
+        }
+    }
+    assert_eq!(outcomes.len(), 2);
+}

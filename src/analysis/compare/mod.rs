@@ -125,6 +125,11 @@ pub fn compare(runs: &[Run; 2], limit: Option<f64>) -> Result<Comparison> {
         let why = "a run has fewer than 2 iterations, so its noise is unknown and no change exceeds it. Measure more iterations";
         warnings.push(Warning::TooLittleEvidence(why.to_owned()));
     }
+    if let [Some(a), Some(b)] = runs.each_ref().map(|run| Some(run.summary.as_ref()?.hosts.len()))
+        && a != b
+    {
+        warnings.push(Warning::DifferentHostCounts([a, b]));
+    }
     // Stalls that recur make a rhythm of their own.
     if b.is_off_beat && stalling_ranks[1].is_empty() {
         let why = "the collectives of A and B repeat in different rhythms, so what was taken for an iteration may be \

@@ -1,8 +1,8 @@
-//! Which hosts explain the slow groups.
+//! Which hosts explain the slow groups, and which could have.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Comparison;
+use super::{Comparison, Entry, FASTEST, SHORTEST_LOSS, SLOW};
 
 /// The hosts that are in slow groups and in none of their healthy likes, each with those slow groups.
 pub fn suspects(comparisons: &[Comparison], hosts: &[BTreeSet<usize>]) -> BTreeMap<usize, BTreeSet<usize>> {
@@ -33,18 +33,27 @@ pub fn fewest(mut suspects: BTreeMap<usize, BTreeSet<usize>>) -> Vec<Vec<usize>>
     sets
 }
 
-/// The hosts that talk to others, but in no comparison are in some groups and not in all.
-pub fn unchecked(comparisons: &[Comparison], hosts: &[BTreeSet<usize>]) -> Vec<usize> {
-    let mut unchecked: BTreeSet<usize> = hosts.iter().filter(|hosts| hosts.len() > 1).flatten().copied().collect();
-    for comparison in comparisons {
-        let mut counts: BTreeMap<usize, usize> = BTreeMap::new();
-        for hosts in comparison.groups.keys().map(|&group| &hosts[group]).filter(|hosts| hosts.len() > 1) {
-            hosts.iter().for_each(|&host| *counts.entry(host).or_default() += 1);
-        }
-        counts
-            .into_iter()
-            .filter(|&(_, count)| count < comparison.groups.len())
-            .for_each(|(host, _)| _ = unchecked.remove(&host));
+/// The hosts whose links would make one of these like `entries` slow, if they took `SLOW` times as long.
+pub fn tested(entries: &[Entry], hosts: &[BTreeSet<usize>]) -> BTreeSet<usize> {
+    // For each size: how many entries have it, and how many of those have each host.
+    let mut sizes: BTreeMap<u64, (usize, BTreeMap<usize, usize>)> = BTreeMap::new();
+    for entry in entries {
+        let (all, with) = sizes.entry(entry.bytes).or_default();
+        *all += 1;
+        hosts[entry.group].iter().for_each(|&host| *with.entry(host).or_default() += 1);
     }
-    unchecked.into_iter().collect()
+    let is_telling = |entry: &&Entry| {
+        hosts[entry.group].len() > 1 && entry.times[0].scaled(SLOW - 1.0) >= SHORTEST_LOSS.max(entry.spread)
+    };
+    let mut tested = BTreeSet::new();
+    for entry in entries.iter().filter(is_telling) {
+        // A much larger message would allow this one more time than it needs.
+        let like = sizes.range(entry.bytes.div_ceil(2)..=entry.bytes.saturating_add(entry.bytes / 16));
+        let has_healthy_like = |host: &usize| {
+            like.clone()
+                .any(|(_, (all, with))| all - with.get(host).unwrap_or(&0) > (FASTEST * (all - 1) as f64) as usize)
+        };
+        tested.extend(hosts[entry.group].iter().copied().filter(has_healthy_like));
+    }
+    tested
 }

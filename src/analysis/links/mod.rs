@@ -19,6 +19,8 @@ use crate::units::Nanos;
 /// Slower by less than this factor, or by less than this time, is ordinary variation.
 const SLOW: f64 = 1.25;
 const SHORTEST_LOSS: Nanos = Nanos::micros(20);
+/// The quantile of like groups that stands for health.
+const FASTEST: f64 = 0.125;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SlowGroup {
@@ -39,7 +41,7 @@ pub struct Links {
     pub slow_traffic: FxHashMap<Traffic, f64>,
     /// Sets of hosts that each explain some of the slow groups. The groups do not tell the hosts of one set apart.
     pub slow_hosts: Vec<Vec<usize>>,
-    /// Hosts whose links could be slow unseen, since no like group is without them.
+    /// Hosts whose links could be slow unseen, since no transfer of theirs is long enough and has a like one without them.
     pub unchecked_hosts: Vec<usize>,
     /// Groups that look slow but lack a member, which may just be late. The slowest first.
     pub waiting_groups: Vec<SlowGroup>,
@@ -82,11 +84,12 @@ impl Transfers {
         let hosts: Vec<BTreeSet<usize>> = timeline.group_tracks().into_iter().map(hosts_of).collect();
         let [sure, across_stages] = self.alike(timeline, peers, &hosts);
         let lacking = timeline.groups_lacking_members();
-        let whole = |entries: &Vec<Entry>| {
-            compare(&Vec::from_iter(entries.iter().filter(|entry| !lacking[entry.group]).cloned()))
-        };
-        let mut comparisons: Vec<Comparison> = sure.iter().map(whole).collect();
-        let unchecked_hosts = hosts::unchecked(&comparisons, &hosts);
+        let whole = |entries: &[Entry]| Vec::from_iter(entries.iter().filter(|entry| !lacking[entry.group]).cloned());
+        let mut unchecked: BTreeSet<usize> = hosts.iter().filter(|hosts| hosts.len() > 1).flatten().copied().collect();
+        for entries in &sure {
+            hosts::tested(&whole(entries), &hosts).into_iter().for_each(|host| _ = unchecked.remove(&host));
+        }
+        let mut comparisons: Vec<Comparison> = sure.iter().map(|entries| compare(&whole(entries))).collect();
         comparisons.retain(|comparison| comparison.slow().next().is_some());
         // Another stage may simply send more, so that counts only where it bears out a sure finding.
         let suspects = hosts::suspects(&comparisons, &hosts);
@@ -95,7 +98,7 @@ impl Transfers {
                 |host| comparison.groups.iter().all(|(&group, factor)| factor.is_some() == hosts[group].contains(host));
             comparison.slow().next().is_some() && suspects.keys().any(explains)
         };
-        comparisons.extend(across_stages.iter().map(whole).filter(is_borne_out));
+        comparisons.extend(across_stages.iter().map(|entries| compare(&whole(entries))).filter(is_borne_out));
 
         let with_lacking = sure.iter().filter(|entries| entries.iter().any(|entry| lacking[entry.group]));
         let with_lacking: Vec<Comparison> = with_lacking.map(|entries| compare(entries)).collect();
@@ -105,7 +108,7 @@ impl Transfers {
             slow_groups: slowest_first(comparisons.iter().flat_map(Comparison::slow)),
             slow_hosts: hosts::fewest(hosts::suspects(&comparisons, &hosts)),
             slow_traffic: comparisons.into_iter().flat_map(|comparison| comparison.slow_traffic).collect(),
-            unchecked_hosts,
+            unchecked_hosts: unchecked.into_iter().collect(),
             waiting_groups: slowest_first(with_lacking.iter().flat_map(Comparison::slow).filter(is_waiting)),
         }
     }
@@ -124,7 +127,7 @@ fn compare(entries: &[Entry]) -> Comparison {
     let mut by_size: BTreeMap<u64, Vec<&Entry>> = BTreeMap::new();
     entries.iter().for_each(|entry| by_size.entry(entry.bytes).or_default().push(entry));
     let healthy = |(&bytes, like): (&u64, &Vec<&Entry>)| {
-        (bytes, [0, 1].map(|q| quantile_of(like.iter().map(|entry| entry.times[q]), 0.125).unwrap_or_default()))
+        (bytes, [0, 1].map(|q| quantile_of(like.iter().map(|entry| entry.times[q]), FASTEST).unwrap_or_default()))
     };
     let healthy: BTreeMap<u64, [Nanos; 2]> = by_size.iter().map(healthy).collect();
     let mut judged = Comparison::default();

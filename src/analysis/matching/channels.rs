@@ -17,9 +17,13 @@ pub fn assign(timeline: &mut Timeline, matched: &[Series]) {
         let mut ranks: Vec<Rank> = series.tracks.iter().map(|&track| timeline.tracks[track].rank).collect();
         ranks.sort_unstable();
         let listed = recorded.and_then(|recorded| recorded.ranks.clone()).filter(|_| !series.inferred);
+        let first = &timeline.tracks[series.tracks[0]];
+        let sends =
+            |&event: &u32| first.ops[first.events.loaded()[event as usize].op as usize].kind.is_point_to_point();
+        let is_pair = ranks.len() == 2 && series.events.first().is_some_and(sends);
         let group = Group {
             ranks: listed.unwrap_or(ranks),
-            size: recorded.and_then(Communicator::known_size).filter(|_| !series.inferred),
+            size: recorded.and_then(Communicator::known_size).or(is_pair.then_some(2)).filter(|_| !series.inferred),
             label: recorded.and_then(|recorded| recorded.label.clone()),
             inferred: series.inferred,
         };

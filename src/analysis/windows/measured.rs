@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::places::{self, Places};
-use super::{Circuit, Iterations, Label, Layout, Method, Port, Rail, Rails, labels, sum};
+use super::{Circuit, Iterations, Label, Layout, Method, Port, Rail, Rails, gaps, labels, sum};
 use crate::analysis::sweep::{Collective, Visit, each_collective};
 use crate::text::some_of;
 use crate::trace::{Timeline, Track, Warning};
@@ -68,12 +68,9 @@ impl Builder<'_> {
 }
 
 /// `timeline` has been through `prepare`.
-pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails> {
+pub fn rails(timeline: &Timeline, layout: Layout, asked: Span) -> Result<Rails> {
     let places = Places::new(timeline, layout.ranks_per_node)?;
-    // Traffic that was not matched would pass for idle time.
-    if let Some(why) = timeline.warnings.iter().find(|warning| warning.leaves_traffic_unplaced()) {
-        bail!("the windows of {} would be too long, since {why}", timeline.files());
-    }
+    let period = gaps::seen_whole(timeline, asked)?;
     let (labels, contradiction) = labels::of_groups(timeline, &places, layout)?;
     let nodes = Vec::from_iter(timeline.group_tracks().iter().map(|tracks| Arc::from(places.nodes_of(tracks))));
     let iterations = Iterations::of(timeline, period)?;
@@ -94,7 +91,7 @@ pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails>
         }
     })?;
 
-    let within = if period == Span::ALWAYS { "" } else { " between --from and --to" };
+    let within = if asked == Span::ALWAYS { "" } else { " between --from and --to" };
     let kinds: BTreeSet<&str> = builder.rails.values().flatten().map(|circuit| &*circuit.label).collect();
     ensure!(
         !kinds.is_empty(),
@@ -112,7 +109,7 @@ pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails>
     warnings.extend(iterations.as_ref().filter(|iterations| iterations.count() == 1).map(|_| Warning::SingleIteration));
     if let Some(unmatched) = matched.warning() {
         warnings.push(unmatched);
-        warnings.extend(uneven(timeline));
+        warnings.extend(gaps::uneven(timeline));
     }
     let is_unsized = |track: &&Track| track.ops.iter().all(|op| op.bytes.is_none());
     warnings.extend(timeline.tracks.iter().find(is_unsized).map(|track| Warning::NoSizes(track.file.clone())));
@@ -141,14 +138,4 @@ pub fn rails(timeline: &Timeline, layout: Layout, period: Span) -> Result<Rails>
         simulated: timeline.simulated,
         warnings,
     })
-}
-
-/// The files with events whose partners are missing.
-fn uneven(timeline: &Timeline) -> Option<Warning> {
-    let has_leftovers = |track: &&Track| {
-        let mut ops = track.events.loaded().iter().map(|event| &track.ops[event.op as usize]);
-        ops.any(|op| op.kind.is_communication() && op.channel.is_none())
-    };
-    let files: BTreeSet<_> = timeline.tracks.iter().filter(has_leftovers).map(|track| track.file.clone()).collect();
-    (!files.is_empty()).then(|| Warning::UnequalCounts(files.into_iter().collect()))
 }

@@ -2,6 +2,7 @@
 //! docs/windows.md gives the methods.
 
 mod cost;
+mod gaps;
 mod iterations;
 mod labels;
 pub mod measured;

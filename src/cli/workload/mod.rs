@@ -33,7 +33,7 @@ pub struct WorkloadArgs {
     #[arg(value_name = "DLNETBENCH_ARGUMENTS")]
     positional: Vec<String>,
 
-    /// A built-in model, a model file, or a DLNetBench stats file [default: gpt, or moe-small where experts are needed]
+    /// A built-in model, a model file, a Hugging Face config.json, or a DLNetBench stats file [default: gpt, or moe-small where experts are needed]
     #[arg(long, value_name = "NAME|FILE")]
     model: Option<String>,
 

@@ -94,7 +94,7 @@ fn file_of(files: &[TraceFile], rank: Rank) -> Option<&TraceFile> {
 }
 
 fn missing(files: &[TraceFile]) -> Option<Warning> {
-    Warning::missing_ranks(files[0].header.world_size, |rank| file_of(files, rank).is_some())
+    Warning::missing_ranks(files[0].header.world_size, false, |rank| file_of(files, rank).is_some())
 }
 
 fn witnesses(files: &[TraceFile]) -> Vec<Witness> {

@@ -72,6 +72,7 @@ pub fn load(files: &[PathBuf]) -> Result<Timeline> {
         ..profile
     };
     let mut timeline = profile::assemble(files, "nsys export", exports.into_iter().map(profile).collect())?;
+    timeline.size_is_least |= has_nccl;
     timeline.warnings.extend(warnings);
     Ok(timeline)
 }

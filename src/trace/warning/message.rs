@@ -46,10 +46,11 @@ impl fmt::Display for Warning {
                 "device numbers repeat on the host named {}, so that name may be several hosts' and is not used",
                 printable(name)
             ),
-            Self::MissingRanks { ranks, world_size } => write!(
+            Self::MissingRanks { ranks, world_size, or_more } => write!(
                 f,
-                "missing {} of {world_size}: skew is a lower bound, and a missing rank cannot be named. Give every rank's file",
-                list(ranks)
+                "missing {} of {world_size}{}: skew is a lower bound, and a missing rank cannot be named. Give every rank's file",
+                list(ranks),
+                if *or_more { " or more" } else { "" }
             ),
             Self::MissingPartners(ranks) => write!(
                 f,
@@ -102,7 +103,7 @@ impl fmt::Display for Warning {
             ),
             Self::ClocksUnaligned { ranks, error } => write!(
                 f,
-                "too few collectives tie the clock of {} to the first rank's; it can be trusted to within {error}, and smaller skew means nothing. Capture more iterations",
+                "too few matched collectives tie the clock of {} to the first rank's; it can be trusted to within {error}, and smaller skew means nothing. Capture more iterations, or record the groups if some were not found",
                 list(ranks)
             ),
             Self::ClocksRough { error } => write!(
@@ -139,6 +140,7 @@ impl fmt::Display for Warning {
                 if missing.is_empty() { "a missing member".to_owned() } else { list(missing) }
             ),
             Self::Unfinished(run) => write!(f, "run {run} did not finish; what it measured was used"),
+            Self::DifferentHostCounts([a, b]) => write!(f, "A ran on {} and B on {b}, so other traffic crosses the network. For `simulate`, give --ranks-per-node", counted(*a, "host")),
             Self::MostRanksSlow => f.write_str("most ranks are slower than a few fast ones; check that those few have the same work to do"),
         }
     }

@@ -49,6 +49,7 @@ pub enum Warning {
     MissingRanks {
         ranks: Vec<Rank>,
         world_size: u32,
+        or_more: bool,
     },
     /// These ranks communicate with others that have no file.
     MissingPartners(Vec<Rank>),
@@ -144,14 +145,15 @@ pub enum Warning {
     SingleIteration,
     /// Which of two runs.
     Unfinished(char),
+    DifferentHostCounts([usize; 2]),
     /// In what two runs differ.
     DifferentWorkloads(String),
 }
 
 impl Warning {
-    pub fn missing_ranks(world_size: u32, is_there: impl Fn(Rank) -> bool) -> Option<Self> {
+    pub fn missing_ranks(world_size: u32, or_more: bool, is_there: impl Fn(Rank) -> bool) -> Option<Self> {
         let ranks: Vec<Rank> = (0..world_size).map(Rank).filter(|&rank| !is_there(rank)).collect();
-        (!ranks.is_empty()).then_some(Self::MissingRanks { ranks, world_size })
+        (!ranks.is_empty()).then_some(Self::MissingRanks { ranks, world_size, or_more })
     }
 
     /// Whether some of what was recorded is not there.
@@ -241,6 +243,7 @@ kinds! {
     Self::NodeOrder { .. } => "node_order",
     Self::SingleIteration => "single_iteration",
     Self::DifferentWorkloads(_) => "different_workloads",
+    Self::DifferentHostCounts(_) => "different_host_counts",
 }
 
 impl Serialize for Warning {

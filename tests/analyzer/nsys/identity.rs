@@ -112,6 +112,22 @@ fn tasks_that_all_see_device_0_share_a_clock_where_that_can_be_known() {
 }
 
 #[test]
+fn like_containers_with_one_name_are_not_given_one_clock() {
+    let container = |number: i64| {
+        format!(
+            "UPDATE {KERNELS} SET globalPid = 1 << 24, deviceId = 0;
+             UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + {};
+             UPDATE TARGET_INFO_SYSTEM_ENV SET value = '{}'",
+            MS * number,
+            if number == 0 { "master" } else { "worker" }
+        )
+    };
+    let found = analysis(files(&[&[0], &[1], &[2], &[3]], container).path(), &[]);
+    assert_job(&found);
+    assert_near(&found["ranks"][3]["clock_ahead_ns"], 3e6, 0.01);
+}
+
+#[test]
 fn mpi_ranks_number_the_gpus() {
     let sql = "CREATE TABLE MPI_RANKS AS SELECT globalPid + 1 AS globalTid, 903 - pid AS rank FROM PROCESSES";
     assert_eq!(column(&analysis(&Export::of(&job()).edited(sql).path, &[])["stragglers"], "rank"), json!([1]));

@@ -204,3 +204,21 @@ fn export_has_the_windows_of_the_json() {
     export("--table windows --ranks-per-node 8").refuses(&["on one node"]);
     assert_eq!(export("--table events --tp 2").status, Some(2));
 }
+
+#[test]
+fn a_missing_or_short_record_makes_no_window() {
+    let run = simulated("hybrid_3d --ranks 16 --tp 2 --pp 4 --ranks-per-node 2 -r 5 --noise 0");
+    let longest = || found(run.path(), "")["per_node"]["quantiles_ns"]["max"].clone();
+    let (whole, trace) = (longest(), |rank: u32| run.path().join(format!("rank-{rank:02}.trace")));
+    let short = simulated("hybrid_3d --ranks 16 --tp 2 --pp 4 --ranks-per-node 2 -r 600 --noise 0");
+    let cut = short.path().join("rank-04.trace");
+    let bytes = std::fs::read(&cut).unwrap();
+    std::fs::write(&cut, &bytes[..bytes.len() / 2]).unwrap();
+    let found_short = found(short.path(), "");
+    assert!(warns(&found_short, "incomplete") && found_short["per_node"]["quantiles_ns"]["max"] == whole);
+
+    (1..16).step_by(2).for_each(|rank| std::fs::remove_file(trace(rank)).unwrap());
+    assert_eq!(longest(), whole);
+    std::fs::remove_file(trace(4)).unwrap();
+    windows(run.path(), "").refuses(&["too long", "only one of ranks", "4"]);
+}
