@@ -12,6 +12,13 @@ use crate::measure::median;
 pub const COMMAND: &str = "--all-reduce";
 const BUCKETS: usize = 10;
 const WARM_UP: usize = 2;
+const PAGE: usize = 4096;
+
+/// As the proxies' arenas are. Left to the allocator, alignment changes an all-reduce's time by a fifth.
+fn on_a_page(buffer: &mut [f32], bytes: usize) -> &mut [f32] {
+    let start = buffer.as_ptr().align_offset(PAGE);
+    &mut buffer[start..][..bytes / 4]
+}
 
 /// Takes the bytes of a bucket, the iterations, the milliseconds of forward and backward compute, and
 /// how many threads MPI is to expect.
@@ -24,8 +31,9 @@ pub fn run(words: &[String]) -> Result<()> {
     let threading = if threads == 1 { Threading::Single } else { Threading::Multiple };
     let (universe, _) = mpi::initialize_with_threading(threading).context("MPI did not start")?;
     let world = universe.world();
-    let sent = vec![vec![0.5f32; bytes / 4]; BUCKETS];
-    let mut received = sent.clone();
+    let [mut sent, mut received] = [(); 2].map(|()| vec![vec![0.5f32; (bytes + PAGE) / 4]; BUCKETS]);
+    let [sent, mut received] = [&mut sent, &mut received]
+        .map(|buffers| Vec::from_iter(buffers.iter_mut().map(|buffer| on_a_page(buffer, bytes))));
     let sleep = |millis: usize| std::thread::sleep(Duration::from_millis(millis as u64));
     let mut times = Vec::new();
     for _ in 0..WARM_UP + iterations {

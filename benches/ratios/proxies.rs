@@ -17,7 +17,8 @@ fn baseline(bench: &Bench, iterations: u32, compute_and_threads: &str) -> Result
         plan["ops"].as_array().into_iter().flatten().find_map(|op| op["bytes"].as_u64()).context("no bucket")?;
     let words = format!("{} {bytes} {iterations} {compute_and_threads}", bare::COMMAND);
     let mut command = bench.mpirun(&std::env::current_exe()?.to_string_lossy(), &words);
-    // The proxies keep glibc from returning MPI's scratch memory to the kernel, so a fair baseline does too.
+    // The proxies keep glibc from returning MPI's scratch memory to the kernel, and ask for huge pages. So does a fair baseline.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
     command.envs([("MALLOC_MMAP_MAX_", "0"), ("MALLOC_TRIM_THRESHOLD_", "4000000000")]);
     Ok(output(&mut command)?.trim().parse()?)
 }

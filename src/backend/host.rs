@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
 use anyhow::{Context, Result};
 
-use super::process::{NO_PANIC, heap_for_bookkeeping, now, sleep_until};
+use super::process::{NO_PANIC, heap_for_bookkeeping, now, prefer_huge_pages, sleep_until};
 use super::progress::Progress;
 use super::threads::{Threads, Worker};
 use super::{Arena, Backend, Call, Plan, Probe, Transfer};
@@ -37,6 +37,7 @@ impl Buffer {
         allocation
             .try_reserve_exact(bytes + Self::ALIGNMENT)
             .with_context(|| format!("cannot allocate {}; lower --buffer-mb", Bytes(bytes as u64)))?;
+        prefer_huge_pages(allocation.spare_capacity_mut());
         allocation.resize(bytes + Self::ALIGNMENT, 0);
         let start = allocation.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
         Ok(Self { allocation, used: start..start + bytes })

@@ -1,6 +1,7 @@
 //! The process's host and clock, and the settings that keep the C library out of the measurement.
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::num::NonZeroU64;
 
 use rustix::thread::{clock_nanosleep_absolute, set_current_timer_slack};
@@ -61,6 +62,17 @@ pub fn keep_freed_memory() {
     for (setting, value) in [(libc::M_MMAP_MAX, 0), (libc::M_TRIM_THRESHOLD, -1), (libc::M_ARENA_MAX, 1)] {
         // SAFETY: `mallopt` takes plain integers and the allocator's own lock.
         unsafe { libc::mallopt(setting, value) };
+    }
+}
+
+/// For memory that has not been touched yet. With small pages, finding and pinning them is a fifth of a large
+/// message's time within a host. A refusal only costs that.
+pub fn prefer_huge_pages(memory: &mut [MaybeUninit<u8>]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let before = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    if let Some(pages) = memory.get_mut(before..).filter(|pages| pages.len() >= HUGE_PAGE) {
+        // SAFETY: the range lies within the borrowed memory, and this advice changes none of its contents.
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
     }
 }
 
