@@ -23,7 +23,7 @@ pub enum Format {
 }
 
 const KNOWN: &str = "a skewbench trace, a PyTorch trace, an nsys SQLite export or a cuda_gpu_trace CSV";
-/// A larger file is not parsed just to see whether it is a summary under another name.
+/// A larger file is not read just to see whether it is a summary under another name.
 const LARGEST_RENAMED_SUMMARY: u64 = 16 << 20;
 
 impl Format {
@@ -95,8 +95,7 @@ impl Inputs {
             ensure!(metadata.is_file(), "{} is not a plain file; save it to one first", path.display());
             ensure!(metadata.len() > 0, "{} is empty; copy or export it again", path.display());
             let is_summary = || {
-                path.ends_with(Summary::FILE)
-                    || (metadata.len() <= LARGEST_RENAMED_SUMMARY && Summary::read(path).is_ok())
+                path.ends_with(Summary::FILE) || (metadata.len() <= LARGEST_RENAMED_SUMMARY && Summary::is_one(path))
             };
             let format = Format::of(path).with_context(unreadable)?.or_else(|| is_summary().then_some(Format::Summary));
             found.push((path.clone(), format.with_context(|| format!("{} is not {KNOWN}", path.display()))?));

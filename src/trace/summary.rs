@@ -133,6 +133,12 @@ impl Summary {
         })
     }
 
+    /// Whether `path` is a summary of any version, whole or not, so that `read` can say what is wrong with it.
+    pub fn is_one(path: &Path) -> bool {
+        let has = |text: &[u8], key: &str| memchr::memmem::find(text, format!("\"{key}\"").as_bytes()).is_some();
+        std::fs::read(path).is_ok_and(|text| ["schema", "versions", "skewbench"].iter().all(|key| has(&text, key)))
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let text = std::fs::read(path)?;

@@ -75,3 +75,16 @@ fn a_newer_version_is_refused_by_name() {
         "upgrade",
     ]);
 }
+
+#[test]
+fn a_renamed_summary_is_refused_for_what_is_wrong_with_it() {
+    let (folder, text) =
+        (TempDir::new().unwrap(), std::fs::read_to_string(format!("{VERSION_1}/summary.json")).unwrap());
+    let baseline = folder.path().join("baseline.json");
+    for (from, to, why) in
+        [("\"schema\": 1", "\"schema\": 2", "format version 2"), ("\"mode\"", "mode", "not whole JSON")]
+    {
+        std::fs::write(&baseline, text.replace(from, to)).unwrap();
+        Outcome::of(skewbench().arg("compare").arg(&baseline).arg(VERSION_1)).refuses(&["baseline.json", why]);
+    }
+}
