@@ -131,7 +131,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
     let mut warnings = timeline.warnings.clone();
     warnings.extend(matched.warning());
     warnings.extend(blame.warnings);
-    warnings.extend(links.waiting_groups.first().map(|slow| {
+    warnings.extend(links.waiting_group.map(|slow| {
         let group = &timeline.groups[slow.group];
         let missing = group.ranks.iter().copied().filter(|&rank| timeline.track_of(rank).is_none()).collect();
         Warning::WaitsForMissing { group: group.ranks.clone(), missing, factor: slow.factor }

@@ -43,8 +43,8 @@ pub struct Links {
     pub slow_hosts: Vec<Vec<usize>>,
     /// Hosts whose links could be slow unseen, since no transfer of theirs is long enough and has a like one without them.
     pub unchecked_hosts: Vec<usize>,
-    /// Groups that look slow but lack a member, which may just be late. The slowest first.
-    pub waiting_groups: Vec<SlowGroup>,
+    /// The slowest group that looks slow but lacks a member, which may just be late.
+    pub waiting_group: Option<SlowGroup>,
 }
 
 impl Links {
@@ -86,10 +86,11 @@ impl Transfers {
         let lacking = timeline.groups_lacking_members();
         let whole = |entries: &[Entry]| Vec::from_iter(entries.iter().filter(|entry| !lacking[entry.group]).cloned());
         let mut unchecked: BTreeSet<usize> = hosts.iter().filter(|hosts| hosts.len() > 1).flatten().copied().collect();
-        for entries in &sure {
-            hosts::tested(&whole(entries), &hosts).into_iter().for_each(|host| _ = unchecked.remove(&host));
+        let mut comparisons = Vec::new();
+        for entries in sure.iter().map(|entries| whole(entries)) {
+            hosts::tested(&entries, &hosts).into_iter().for_each(|host| _ = unchecked.remove(&host));
+            comparisons.push(compare(&entries));
         }
-        let mut comparisons: Vec<Comparison> = sure.iter().map(|entries| compare(&whole(entries))).collect();
         comparisons.retain(|comparison| comparison.slow().next().is_some());
         // Another stage may simply send more, so that counts only where it bears out a sure finding.
         let suspects = hosts::suspects(&comparisons, &hosts);
@@ -109,7 +110,9 @@ impl Transfers {
             slow_hosts: hosts::fewest(hosts::suspects(&comparisons, &hosts)),
             slow_traffic: comparisons.into_iter().flat_map(|comparison| comparison.slow_traffic).collect(),
             unchecked_hosts: unchecked.into_iter().collect(),
-            waiting_groups: slowest_first(with_lacking.iter().flat_map(Comparison::slow).filter(is_waiting)),
+            waiting_group: slowest_first(with_lacking.iter().flat_map(Comparison::slow).filter(is_waiting))
+                .first()
+                .copied(),
         }
     }
 }

@@ -15,12 +15,14 @@ pub fn of(timeline: &Timeline, matched: &[Series]) -> Vec<Warning> {
     let nested = nested(timeline).map(|ranks| Warning::GroupsNested(ranks.to_vec()));
     let unplaced = timeline.tracks.par_iter().filter(|track| has_unplaced_series(timeline, track));
     let unplaced: Vec<Rank> = unplaced.map(|track| track.rank).collect();
-    let deserted = deserted(timeline);
-    let is_explained = |rank: &Rank| {
-        !timeline.communicators.is_empty() && (timeline.lacks_ranks() || deserted.binary_search(rank).is_ok())
+    let orphaned = if timeline.communicators.is_empty() {
+        Vec::new()
+    } else if timeline.lacks_ranks() {
+        unplaced.clone()
+    } else {
+        deserted(timeline)
     };
-    let (orphaned, undecided): (Vec<Rank>, Vec<Rank>) = unplaced.into_iter().partition(is_explained);
-    let orphaned = if timeline.lacks_ranks() { orphaned } else { deserted };
+    let undecided: Vec<Rank> = unplaced.into_iter().filter(|rank| orphaned.binary_search(rank).is_err()).collect();
     let undecided = if !undecided.is_empty() {
         Some(Warning::GroupsUndecided { ranks: undecided, any_recorded: !timeline.communicators.is_empty() })
     } else if orphaned.is_empty() {
@@ -50,10 +52,13 @@ fn deserted(timeline: &Timeline) -> Vec<Rank> {
     for (track, used) in used.iter().enumerate() {
         used.iter().for_each(|&(id, _)| _ = members[id].insert(track));
     }
+    let lacks_a_file = |ranks: &Vec<Rank>| ranks.iter().any(|&rank| timeline.track_of(rank).is_none());
+    let by_list: Vec<Option<bool>> =
+        timeline.communicators.iter().map(|one| one.ranks.as_ref().map(lacks_a_file)).collect();
     let lacks_members = |&(id, sends): &(usize, bool)| {
         let communicator = &timeline.communicators[id];
-        match &communicator.ranks {
-            Some(ranks) => ranks.iter().any(|&rank| timeline.track_of(rank).is_none()),
+        match by_list[id] {
+            Some(lacks) => lacks,
             // A rank's capture may hold no send of a larger communicator, though its file is here.
             None if sends => members[id].len() == 1 && communicator.size.is_none_or(|size| size == 2),
             None => communicator.known_size().is_some_and(|size| members[id].len() < size),
@@ -91,7 +96,7 @@ fn has_unplaced_series(timeline: &Timeline, track: &Track) -> bool {
     for (op, count) in track.ops.iter().zip(counts).filter(|(op, _)| op.kind.is_communication()) {
         let listed = op.clues.communicator.and_then(|id| timeline.communicators[id as usize].ranks.as_ref());
         let is_alone =
-            listed.is_some_and(|ranks| ranks.iter().filter(|&&rank| timeline.track_of(rank).is_some()).count() < 2);
+            listed.is_some_and(|ranks| ranks.iter().filter_map(|&rank| timeline.track_of(rank)).nth(1).is_none());
         let (unmatched, all) = series.entry((op.stream, op.clues.kernel)).or_default();
         *unmatched += if op.channel.is_none() && !is_alone { count } else { 0 };
         *all += count;

@@ -54,19 +54,21 @@ impl Survey {
 
         let count = |track: &Track| {
             let (mut counts, mut extent, mut piece) = (vec![0u32; cuts.len() - 1], None::<Span>, 0);
-            track.events.for_each(|event| {
-                let span = timeline.aligned(track, event.span);
-                if track.ops[event.op as usize].kind != OpKind::Boundary
-                    && span.start <= window.end
-                    && span.end >= window.start
-                {
-                    while piece + 1 < counts.len() && cuts[piece + 1] <= span.start {
-                        piece += 1;
+            'events: for chunk in track.events.chunks() {
+                for event in chunk? {
+                    let span = timeline.aligned(track, event.span);
+                    if span.start > window.end {
+                        break 'events;
                     }
-                    counts[piece] = counts[piece].saturating_add(1);
-                    extent = Some(extent.map_or(span, |extent| extent.union(span)));
+                    if track.ops[event.op as usize].kind != OpKind::Boundary && span.end >= window.start {
+                        while piece + 1 < counts.len() && cuts[piece + 1] <= span.start {
+                            piece += 1;
+                        }
+                        counts[piece] = counts[piece].saturating_add(1);
+                        extent = Some(extent.map_or(span, |extent| extent.union(span)));
+                    }
                 }
-            })?;
+            }
             Ok((counts, extent))
         };
         let tracks: Vec<_> = timeline.tracks.par_iter().map(count).collect::<Result<_>>()?;
