@@ -7,10 +7,9 @@ mod common;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{Scratch, run, skipped};
+use common::{PROXIES, Scratch, run, skipped, subcommands};
 
 const SKEWBENCH: &str = env!("CARGO_BIN_EXE_skewbench");
-const PROXIES: [&str; 5] = ["dp", "fsdp", "hybrid_2d", "hybrid_3d", "hybrid_3d_moe"];
 
 fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -97,18 +96,9 @@ fn help(command: &str, columns: u32) -> String {
     run(ours(&Scratch::new(), &format!("{command} --help")).env("COLUMNS", columns.to_string())).succeeded().stdout
 }
 
-fn subcommands() -> Vec<String> {
-    let help = help("skewbench", 1000);
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let names = listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help");
-    let names = Vec::from_iter(names.map(str::to_owned));
-    assert!(names.len() >= 10, "{help}");
-    names
-}
-
 #[test]
 fn every_command_has_examples_that_are_not_wrapped_at_80_columns() {
-    let subcommands = subcommands().into_iter().map(|name| format!("skewbench {name}"));
+    let subcommands = subcommands(&help("skewbench", 1000)).into_iter().map(|name| format!("skewbench {name}"));
     for command in subcommands.chain(PROXIES.into_iter().chain(["skewbench"]).map(str::to_owned)) {
         let [narrow, wide] = [80, 1000].map(|columns| help(&command, columns));
         assert!(narrow.lines().all(|line| line.chars().count() <= 80), "{narrow}");
@@ -178,7 +168,7 @@ const TABS: [(&str, &str); 3] = [
 fn shells_complete_commands_flags_names_and_files() {
     let scratch = Scratch::new();
     std::fs::write(scratch.path("my net.toml"), "").unwrap();
-    let commands = subcommands();
+    let commands = subcommands(&help("skewbench", 1000));
     for (shell, tab) in TABS {
         if Command::new(shell).arg("--version").output().is_err() {
             skipped(&format!("the completions of {shell}, which is not installed"));

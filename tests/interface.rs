@@ -7,12 +7,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use common::{Scratch, run};
+use common::{PROXIES, Scratch, run, subcommands};
 use serde_json::Value;
 
 const SKEWBENCH: &str = env!("CARGO_BIN_EXE_skewbench");
 const LIST: &str = "tests/fixtures/interface.txt";
-const PROXIES: [&str; 5] = ["dp", "fsdp", "hybrid_2d", "hybrid_3d", "hybrid_3d_moe"];
 
 /// Each name with where it is used.
 #[derive(Default)]
@@ -59,12 +58,8 @@ fn kind(value: &Value) -> Option<&'static str> {
 
 fn of_the_commands(names: &mut Names, scratch: &Scratch) {
     let print = |program: &str, words: &str| run(&mut scratch.alone(program, words)).succeeded().stdout;
-    let help = print(SKEWBENCH, "--help");
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    for command in listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()) {
-        if !["", "help"].contains(&command) {
-            names.flags(&format!("skewbench {command}"), &print(SKEWBENCH, &format!("{command} --help")));
-        }
+    for command in subcommands(&print(SKEWBENCH, "--help")) {
+        names.flags(&format!("skewbench {command}"), &print(SKEWBENCH, &format!("{command} --help")));
     }
     for proxy in PROXIES {
         names.flags(proxy, &print(Path::new(SKEWBENCH).with_file_name(proxy).to_str().unwrap(), "--help"));

@@ -5,11 +5,9 @@ mod common;
 
 use std::path::Path;
 
-use common::{Scratch, eventually, run, start};
+use common::{PROXIES, Scratch, eventually, run, start};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-
-const MODES: [&str; 5] = ["dp", "fsdp", "hybrid_2d", "hybrid_3d", "hybrid_3d_moe"];
 
 fn binary(mode: &str) -> String {
     Path::new(env!("CARGO_BIN_EXE_dp")).with_file_name(mode).to_str().unwrap().to_owned()
@@ -87,7 +85,7 @@ fn experts_even_and_uneven() {
 
 #[test]
 fn every_mode_names_a_slowed_rank() {
-    for mode in MODES {
+    for mode in PROXIES {
         let scratch = Scratch::new();
         let flags = "--model experts.toml --batch-size 2 --forward-ms 200 -w 0 -r 2 --inject rank=2,slow=2 --out run";
         run(&mut scratch.mpirun(&binary(mode), &[(4, flags)])).succeeded();
@@ -99,7 +97,7 @@ fn every_mode_names_a_slowed_rank() {
 
 #[test]
 fn a_signal_to_one_rank_ends_a_loop_cleanly_in_every_mode() {
-    for (mode, signal) in MODES.into_iter().zip([Signal::INT, Signal::TERM].into_iter().cycle()) {
+    for (mode, signal) in PROXIES.into_iter().zip([Signal::INT, Signal::TERM].into_iter().cycle()) {
         let scratch = Scratch::new();
         let script = format!(
             "echo $$ >> pids; exec '{}' --model experts.toml --forward-ms 0 -w 0 --loop --out run",
@@ -119,7 +117,7 @@ fn a_signal_to_one_rank_ends_a_loop_cleanly_in_every_mode() {
 #[test]
 fn each_proxys_help_has_examples_that_it_can_run() {
     let scratch = Scratch::new();
-    for (mode, own_flag) in MODES.into_iter().zip(["--bucket-mb", "--shard", "--pp", "--tp", "--ep"]) {
+    for (mode, own_flag) in PROXIES.into_iter().zip(["--bucket-mb", "--shard", "--pp", "--tp", "--ep"]) {
         let help = run(&mut scratch.alone(&binary(mode), "--help")).succeeded().stdout;
         let start = format!("  mpirun -n 8 {mode} ");
         let examples = Vec::from_iter(help.lines().filter_map(|line| line.strip_prefix(&start)));

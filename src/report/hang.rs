@@ -65,6 +65,19 @@ mod tests {
     use crate::units::Nanos;
 
     #[test]
+    fn the_headline_names_the_culprit_and_no_silent_bystander() {
+        let culprits = vec![Culprit { rank: Rank(3), host: "node".into(), phase: None }];
+        let hang = Hang {
+            quiet_ns: Nanos::seconds(9),
+            culprits,
+            waits: Vec::new(),
+            silent: vec![Rank(4)],
+            unseen: Vec::new(),
+        };
+        assert_eq!(words(&hang).headline, "the job hung: rank 3 never arrived");
+    }
+
+    #[test]
     fn without_a_culprit_the_headline_says_what_is_known() {
         let headline = |waiting_for: &[Rank], unseen: &[Rank]| {
             let wait = Wait {

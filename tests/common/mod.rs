@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
+pub const PROXIES: [&str; 5] = ["dp", "fsdp", "hybrid_2d", "hybrid_3d", "hybrid_3d_moe"];
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// A build with several backends has no default. `--backend` overrides this.
 const ON_CPU: (&str, &str) = ("SKEWBENCH_BACKEND", "mpi_cpu");
@@ -17,6 +18,17 @@ const ON_CPU: (&str, &str) = ("SKEWBENCH_BACKEND", "mpi_cpu");
 /// Says so past the test harness, which would hide it.
 pub fn skipped(what: &str) {
     let _ = std::io::stderr().write_all(format!("skipped: {what}\n").as_bytes());
+}
+
+/// Those that the `help` of skewbench lists.
+pub fn subcommands(help: &str) -> Vec<String> {
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names = listed
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|name| !["", "help"].contains(name));
+    let names = Vec::from_iter(names.map(str::to_owned));
+    assert!(names.len() >= 10, "{help}");
+    names
 }
 
 /// The launcher, ready for `-n N PROGRAM`. It works as root and with more ranks than cores.
