@@ -214,6 +214,9 @@ pub enum OpKind {
     Unknown,
     /// The proxies' pause between iterations. Every rank waits for it; no figure includes it.
     Boundary,
+    /// Time in a library that is no work, and no part of one operation that could be matched.
+    #[serde(skip_deserializing)]
+    Wait,
 }
 
 impl OpKind {
@@ -231,11 +234,12 @@ impl OpKind {
             Self::Reduce => "reduce",
             Self::Unknown => "unknown",
             Self::Boundary => "boundary",
+            Self::Wait => "wait",
         }
     }
 
     pub fn is_communication(self) -> bool {
-        !matches!(self, Self::Compute | Self::Boundary)
+        !matches!(self, Self::Compute | Self::Boundary | Self::Wait)
     }
 
     pub fn is_point_to_point(self) -> bool {

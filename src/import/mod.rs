@@ -9,7 +9,9 @@ mod kineto;
 mod limits;
 mod native;
 mod nsys;
+mod order;
 mod profile;
+mod steps;
 
 use std::path::{Path, PathBuf};
 

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
-use super::kernel_name;
 use super::limits::MOST_RANKS;
+use super::{kernel_name, order};
 use crate::numbering::Numbering;
 use crate::text::{counted, some_of};
-use crate::trace::{Clock, Clues, Communicator, Event, Events, Op, Process, Timeline, Track, Warning};
+use crate::trace::{Clock, Clues, Communicator, Event, Events, Op, Process, StepMark, Timeline, Track, Warning};
 use crate::units::{Nanos, OpKind, Rank, Span};
 
 /// The contents of one file.
@@ -37,6 +37,9 @@ pub struct Capture {
     pub kernels: Vec<Kernel>,
     /// In any order. `Event::op` is an index into `kernels`.
     pub events: Vec<Event>,
+    pub steps: Vec<StepMark>,
+    /// As `Track::gaps`.
+    pub gaps: Vec<Span>,
 }
 
 /// What many launches have in common.
@@ -54,6 +57,8 @@ pub struct Kernel {
     pub numbered: bool,
     /// The whole array on one rank, as nccl-tests counts it.
     pub bytes: Option<u64>,
+    /// As `Op::work_size`.
+    pub work_size: Option<u64>,
     /// What its group is for, where no communicator says.
     pub label: Option<String>,
 }
@@ -62,7 +67,17 @@ impl Kernel {
     /// One of which only the name is known.
     pub fn named(name: &str, stream: u32) -> Self {
         let (kind, name) = (kernel_name::kind(name), kernel_name::short(name).to_owned());
-        Self { name, kind, stream, communicator: None, peer: None, numbered: false, bytes: None, label: None }
+        Self {
+            name,
+            kind,
+            stream,
+            communicator: None,
+            peer: None,
+            numbered: false,
+            bytes: None,
+            work_size: None,
+            label: None,
+        }
     }
 
     /// Its name, with the operation added where the name does not tell it truly.
@@ -125,6 +140,7 @@ pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result
                 channel: None,
                 bytes: kernel.bytes,
                 planned: None,
+                work_size: kernel.work_size,
                 clues: Clues {
                     kernel: timeline.names.intern(&kernel.name),
                     communicator: kernel
@@ -148,21 +164,19 @@ pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result
                 clock: Clock::default(),
                 ops,
                 events: Events::Loaded(capture.events),
+                steps: capture.steps,
+                gaps: capture.gaps,
             });
         }
         silent.extend((timeline.tracks.len() == tracks_before).then(|| file.clone()));
     }
     timeline.warnings.extend((!silent.is_empty()).then_some(Warning::NoCommunication(silent)));
-    timeline.tracks.par_iter_mut().for_each(|track| {
-        if let Events::Loaded(events) = &mut track.events {
-            events.sort_unstable_by_key(|event| (event.span.start, event.span.end));
-        }
-    });
     if recorded_ranks.iter().all(Option::is_some) {
         keep_ranks(&mut timeline)?;
     } else {
         number_ranks(&mut timeline, recorded_ranks.iter().any(Option::is_some));
     }
+    order::sort(&mut timeline);
     // Times since the epoch and times since a capture began do not compare.
     let wall_clock = timeline.tracks.first().map(|first| first.wall_clock);
     let origins = origins.into_iter().filter(|&(is_wall, _)| Some(is_wall) == wall_clock);

@@ -75,6 +75,8 @@ pub struct Communicator {
     pub ranks: Option<Vec<Rank>>,
     pub size: Option<u32>,
     pub label: Option<String>,
+    /// Whether it was told from timing that these operations are this communicator's.
+    pub inferred: bool,
 }
 
 impl Communicator {
@@ -118,6 +120,21 @@ pub struct Track {
     pub clock: Clock,
     pub ops: Vec<Op>,
     pub events: Events,
+    /// In order. None where the job marked none.
+    pub steps: Vec<StepMark>,
+    /// Times on its own clock, in order, in which events are lost or their times are wrong. They are no evidence.
+    pub gaps: Vec<Span>,
+}
+
+/// One rank's part in a training step. Times are on its own clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StepMark {
+    /// The same on all ranks.
+    pub number: u64,
+    /// As the host marked it.
+    pub span: Span,
+    /// Its events start from here until the next step `begins`. A device may run well behind its host.
+    pub begins: Nanos,
 }
 
 impl Track {
@@ -139,6 +156,8 @@ pub struct Op {
     pub channel: Option<u32>,
     pub bytes: Option<u64>,
     pub planned: Option<Nanos>,
+    /// How much a compute kernel was given to do: the blocks of its grid, or the elements of an operator's inputs.
+    pub work_size: Option<u64>,
     pub clues: Clues,
 }
 

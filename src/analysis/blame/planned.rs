@@ -226,6 +226,7 @@ mod tests {
             channel: None,
             bytes: None,
             planned: Some(planned),
+            work_size: None,
             clues: Clues::default(),
         };
         Track {
@@ -239,6 +240,8 @@ mod tests {
             clock: Clock::default(),
             ops: vec![op],
             events: Events::Loaded((0..300).map(step).collect()),
+            steps: Vec::new(),
+            gaps: Vec::new(),
         }
     }
 

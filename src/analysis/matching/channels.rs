@@ -25,7 +25,7 @@ pub fn assign(timeline: &mut Timeline, matched: &[Series]) {
             ranks: listed.unwrap_or(ranks),
             size: recorded.and_then(Communicator::known_size).or(is_pair.then_some(2)).filter(|_| !series.inferred),
             label: recorded.and_then(|recorded| recorded.label.clone()),
-            inferred: series.inferred,
+            inferred: series.inferred || recorded.is_some_and(|recorded| recorded.inferred),
         };
         let channel = channel_of(timeline, &mut groups, group);
         series

@@ -123,7 +123,7 @@ impl Catalog {
         let next = self.communicators.len();
         let index = *self.indices.entry((group.name.clone(), size, ranks.clone())).or_insert(next);
         if index == next {
-            self.communicators.push(Communicator { id: index.to_string(), ranks, size, label: None });
+            self.communicators.push(Communicator { id: index.to_string(), ranks, size, ..Communicator::default() });
             self.users.push(BTreeSet::new());
         }
         let label = &mut self.communicators[index].label;
@@ -197,7 +197,9 @@ pub fn assign(documents: &mut [Document], numbering: RankOrigin) {
                     ..pair(&id, rank.0, peer.0)
                 },
                 // One kernel's list serves all that have this id.
-                None => Communicator { id, ranks: group.ranks.take().filter(|_| is_sure), size, label },
+                None => {
+                    Communicator { id, ranks: group.ranks.take().filter(|_| is_sure), size, label, inferred: false }
+                }
             });
         }
     }

@@ -144,6 +144,7 @@ impl Builder {
             channel: Some(self.channel(world, BOUNDARY_STREAM, None)),
             bytes: None,
             planned: None,
+            work_size: None,
             clues: Clues::default(),
         });
         debug_assert_eq!(boundary, events::BOUNDARY_OP);
@@ -166,6 +167,8 @@ impl Builder {
             wall_clock: false,
             clock,
             ops: ops.keys,
+            steps: Vec::new(),
+            gaps: Vec::new(),
         });
     }
 
@@ -186,6 +189,7 @@ impl Builder {
             channel: None,
             bytes: record.bytes,
             planned: record.planned_ns,
+            work_size: None,
             clues: Clues::default(),
         };
         let group = record.group.filter(|_| record.op.is_communication());

@@ -78,6 +78,7 @@ pub fn read(database: &Database, session: &Session) -> Result<Vec<Member>> {
             device: device.and_then(|device| device.try_into().ok()),
             kernels: gpu.kernels.keys.iter().map(kernel).collect(),
             events: gpu.events,
+            ..Capture::default()
         };
         Member { process, capture, ..Member::default() }
     };

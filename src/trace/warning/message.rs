@@ -46,6 +46,29 @@ impl fmt::Display for Warning {
                 "device numbers repeat on the host named {}, so that name may be several hosts' and is not used",
                 printable(name)
             ),
+            Self::SeveralCaptures { used, left_out } => write!(
+                f,
+                "the files are of {} captures, which are never mixed. This report is of {used}, and leaves out {}. Give the files of one capture",
+                left_out.len() + 1,
+                some_of(left_out)
+            ),
+            Self::GraphsHideKernels(files) => write!(
+                f,
+                "CUDA graphs were recorded as a whole in {}, which hides their kernels, collectives included. Capture with `nsys profile --cuda-graph-trace=node`",
+                paths(files)
+            ),
+            Self::UnknownWaits(names) => write!(
+                f,
+                "taken for communication, since ranks end it together and it is shortest on the one that came last: {}. To confirm or deny that, list it in a file for --kernels",
+                some_of(names)
+            ),
+            Self::ClockStepped { ranks, by, at } => write!(
+                f,
+                "the clock of {} was set {} by {}, about {at} into the record. Later times were corrected, and those around the jump are no evidence. Have the host slew its clock during a job",
+                list(ranks),
+                if by.0 < 0 { "back" } else { "forward" },
+                by.abs()
+            ),
             Self::MissingRanks { ranks, world_size, or_more } => write!(
                 f,
                 "missing {} of {world_size}{}: skew is a lower bound, and a missing rank cannot be named. Give every rank's file",

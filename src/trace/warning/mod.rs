@@ -46,6 +46,21 @@ pub enum Warning {
         borrowed: bool,
     },
     SharedHostName(String),
+    /// Each tells one capture, by its steps, times or files.
+    SeveralCaptures {
+        used: String,
+        left_out: Vec<String>,
+    },
+    /// These files record CUDA graphs as a whole.
+    GraphsHideKernels(Vec<PathBuf>),
+    /// The names of kernels that behave as collectives do.
+    UnknownWaits(Vec<String>),
+    /// `by` is negative where it was set back. `at` counts from the start of those ranks' records.
+    ClockStepped {
+        ranks: Vec<Rank>,
+        by: Nanos,
+        at: Nanos,
+    },
     MissingRanks {
         ranks: Vec<Rank>,
         world_size: u32,
@@ -170,7 +185,7 @@ impl Warning {
 
     /// Whether a part of the job is unseen, so that it can be neither cleared nor replayed.
     pub fn leaves_job_partial(&self) -> bool {
-        self.is_of_missing_ranks() || self.leaves_traffic_unplaced()
+        self.is_of_missing_ranks() || self.leaves_traffic_unplaced() || matches!(self, Self::GraphsHideKernels(_))
     }
 
     pub fn is_of_missing_ranks(&self) -> bool {
@@ -213,6 +228,10 @@ kinds! {
     Self::RanksAssumed { .. } => "ranks_assumed",
     Self::NoBaseTime { .. } => "no_base_time",
     Self::SharedHostName(_) => "shared_host_name",
+    Self::SeveralCaptures { .. } => "several_captures",
+    Self::GraphsHideKernels(_) => "hidden_kernels",
+    Self::UnknownWaits(_) => "unknown_waits",
+    Self::ClockStepped { .. } => "clock_stepped",
     Self::MissingRanks { .. } | Self::MissingPartners(_) => "missing_ranks",
     Self::Simulated => "simulated",
     Self::Oversubscribed { .. } => "oversubscribed",

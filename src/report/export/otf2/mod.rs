@@ -33,7 +33,7 @@ fn codes(kind: OpKind) -> (u8, Option<u8>) {
     const OTHER_COLLECTIVE: u8 = 26;
     const POINT_TO_POINT: u8 = 28;
     match kind {
-        OpKind::Compute | OpKind::Boundary => (FUNCTION, None),
+        OpKind::Compute | OpKind::Boundary | OpKind::Wait => (FUNCTION, None),
         OpKind::Broadcast => (ONE_TO_ALL, Some(1)),
         OpKind::AllGather => (ALL_TO_ALL, Some(6)),
         OpKind::AllToAll => (ALL_TO_ALL, Some(8)),
