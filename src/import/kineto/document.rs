@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
+use super::collector::{Collector, Operators};
 use super::event::RawEvent;
-use super::gpus::{Collector, Gpu};
+use super::gpus::Device;
 use super::groups::ProcessGroup;
 use super::json::{Cursor, Scan, Stop, text};
 use super::number::integer;
@@ -21,14 +22,16 @@ const MOST_MEMBERS: u64 = 1 << 24;
 /// Top-level keys, at which reading can take up again.
 const LANDMARKS: [&[u8]; 5] = [b"traceEvents", b"baseTimeNanoseconds", b"distributedInfo", b"host_name", b"traceName"];
 
-/// What one file says.
+/// What one file says, or one rank's part of a merged file.
 #[derive(Default)]
 pub struct Document {
     pub path: PathBuf,
     pub host: Option<String>,
     pub base: Option<Nanos>,
     pub job: Job,
-    pub gpus: Vec<Gpu>,
+    pub devices: Vec<Device>,
+    /// Whether it has Gloo operations and no NCCL kernel, so that its operators matter.
+    is_of_gloo: bool,
     /// How many events were skipped, and where the first begins.
     pub damage: Option<(u64, String)>,
     /// Where the file ends, if too soon.
@@ -36,7 +39,7 @@ pub struct Document {
 }
 
 /// `distributedInfo`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Job {
     pub rank: Option<Rank>,
     pub world_size: Option<u32>,
@@ -61,17 +64,26 @@ struct Reader {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), ..Self::from_source(Source::open(path, WINDOW)?)? })
+        let read = |operators| Self::from_source(Source::open(path, WINDOW)?, operators);
+        // Operators are most of any trace, and come before what tells whether they are needed.
+        let first = read(Operators::Skipped)?;
+        Ok(Self { path: path.to_owned(), ..if first.is_of_gloo { read(Operators::Kept)? } else { first } })
     }
 
-    pub fn from_source(mut source: Source) -> Result<Self> {
+    /// With no device, and with none of its damage.
+    pub fn header(&self) -> Self {
+        let (path, host, job) = (self.path.clone(), self.host.clone(), self.job.clone());
+        Self { path, host, base: self.base, job, ..Self::default() }
+    }
+
+    pub fn from_source(mut source: Source, operators: Operators) -> Result<Self> {
         let (within, around_events) = match source.begin()? {
             Some(b'{') => (Within::Top, None),
             Some(b'[') => (Within::Events, Some(Within::Nothing)),
             _ => bail!("there is no JSON at {}; export it again", source.place()),
         };
         source.advance(1);
-        let (document, collector) = Default::default();
+        let (document, collector) = (Self::default(), Collector::new(operators));
         let mut reader = Reader { document, collector, within, around_events, events_begin_again: false };
         reader.run(&mut source)?;
 
@@ -82,8 +94,9 @@ impl Document {
             "its distributedInfo has a rank outside its world, or a world of over {MOST_RANKS} ranks; export it again"
         );
         document.cut = (source.is_cut || within != Within::Nothing).then(|| source.place_of_end());
-        document.gpus = collector.finish(rank);
-        let called = document.gpus.iter().flat_map(|gpu| &gpu.calls).map(|call| &call.group);
+        document.is_of_gloo = collector.is_of_gloo();
+        document.devices = collector.finish();
+        let called = document.devices.iter().flat_map(|device| &device.calls).map(|call| &call.group);
         let groups: FxHashSet<&ProcessGroup> = called.chain(&document.job.groups).collect();
         let members: u64 = groups.iter().filter_map(|group| group.size).map(u64::from).sum();
         ensure!(members <= MOST_MEMBERS, "its process groups have over {MOST_MEMBERS} members in all; export it again");

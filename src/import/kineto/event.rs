@@ -1,12 +1,19 @@
 //! The fields of one trace event, as they are written. One that is absent is empty.
 
 use super::json::{Cursor, Scan};
+use super::number::micros;
+use crate::units::{Nanos, Span};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Category {
     #[default]
     Absent,
     Kernel,
+    /// A call to the CUDA runtime or driver.
+    Runtime,
+    Operator,
+    /// A range that the program or a library marked on the host.
+    Annotation,
     Other,
 }
 
@@ -22,6 +29,12 @@ pub struct RawEvent<'a> {
     pub device: &'a [u8],
     pub stream: &'a [u8],
     pub sequence: &'a [u8],
+    pub correlation: &'a [u8],
+    pub grid: &'a [u8],
+    /// The position in the call's group of the rank that ran it.
+    pub group_rank: &'a [u8],
+    /// All of `args`, as text.
+    pub arguments: &'a [u8],
     /// What a metadata event says of its process.
     pub said: &'a [u8],
     pub call: RawCall<'a>,
@@ -65,8 +78,8 @@ impl<'a> RawEvent<'a> {
     #[inline]
     pub fn fill(&mut self, cursor: &mut Cursor<'a>) -> Scan<()> {
         cursor.object(|key, cursor| {
-            if key == b"args" && self.category != Category::Other && cursor.peek()? == b'{' {
-                return cursor.object(|key, cursor| cursor.value().map(|value| self.set_argument(key, value)));
+            if key == b"args" && cursor.peek()? == b'{' {
+                return self.fill_arguments(cursor);
             }
             let value = cursor.value()?;
             match key {
@@ -79,6 +92,9 @@ impl<'a> RawEvent<'a> {
                 b"cat" => {
                     self.category = match value {
                         b"kernel" | b"Kernel" => Category::Kernel,
+                        b"cuda_runtime" | b"cuda_driver" | b"Runtime" => Category::Runtime,
+                        b"cpu_op" | b"Operator" => Category::Operator,
+                        b"user_annotation" => Category::Annotation,
                         b"" => Category::Absent,
                         _ => Category::Other,
                     }
@@ -90,11 +106,33 @@ impl<'a> RawEvent<'a> {
     }
 
     #[inline]
+    fn fill_arguments(&mut self, cursor: &mut Cursor<'a>) -> Scan<()> {
+        let start = cursor.position();
+        if matches!(self.category, Category::Absent | Category::Kernel | Category::Runtime) {
+            cursor.object(|key, cursor| cursor.value().map(|value| self.set_argument(key, value)))?;
+        } else {
+            cursor.value()?;
+        }
+        self.arguments = cursor.since(start);
+        Ok(())
+    }
+
+    /// `None` unless it is a whole event with usable times.
+    #[inline]
+    pub fn span(&self) -> Option<Span> {
+        let (start, duration) = (micros(self.start)?, micros(self.duration)?);
+        (self.phase == b"X" && duration >= Nanos::ZERO).then(|| Span { start, end: start + duration })
+    }
+
+    #[inline]
     fn set_argument(&mut self, key: &[u8], value: &'a [u8]) {
         match key {
             b"device" => self.device = value,
             b"stream" => self.stream = value,
             b"name" | b"labels" => self.said = value,
+            b"correlation" => self.correlation = value,
+            b"grid" => self.grid = value,
+            b"Rank" => self.group_rank = value,
             b"Seq" => self.sequence = value,
             b"Collective name" => self.call.collective = value,
             b"In msg nelems" => self.call.elements_in = value,

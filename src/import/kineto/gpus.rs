@@ -2,23 +2,29 @@
 
 use rustc_hash::FxHashMap;
 
-use super::call;
-use super::event::{Category, RawEvent};
+use super::event::RawEvent;
 use super::groups::ProcessGroup;
-use super::json::{Scan, Stop, text};
-use super::number::{integer, micros};
+use super::json::text;
+use super::number::integer;
+use super::{call, gloo, shapes};
 use crate::import::limits::MOST_DEVICES;
 use crate::import::profile::{Capture, Kernel};
-use crate::trace::{Event, Process};
-use crate::units::{Nanos, Rank, Span};
+use crate::trace::Event;
+use crate::units::{OpKind, Rank};
 
 /// For the names and metadata of one file's distinct kernels.
 const MOST_KERNEL_BYTES: usize = 256 << 20;
 
+/// A GPU, or the CPU of a process that uses none.
 #[derive(Default)]
-pub struct Gpu {
+pub struct Device {
     pub capture: Capture,
+    /// The `pid` of its events.
+    pub row: Vec<u8>,
+    /// For each kernel that ran, the id of its launch, or 0.
+    pub correlations: Vec<u32>,
     pub calls: Vec<Call>,
+    pub gloo: Vec<gloo::Operation>,
 }
 
 /// A kernel's place in the job, which takes all files to make a communicator of.
@@ -27,38 +33,26 @@ pub struct Call {
     pub kernel: usize,
     pub group: ProcessGroup,
     pub peer: Option<Rank>,
+    /// The caller's position in the group.
+    pub group_rank: Option<usize>,
 }
 
 #[derive(Default)]
-pub struct Collector {
-    gpus: Vec<Gpu>,
-    devices: FxHashMap<Option<u32>, usize>,
+pub struct Gpus {
+    pub all: Vec<Device>,
+    /// By row and device number, since the ranks of a merged file may each call their GPU device 0.
+    places: FxHashMap<(Vec<u8>, Option<u32>), usize>,
     /// From all that launches of a kernel have in common, to its GPU and its place there.
     kernels: FxHashMap<Vec<u8>, (usize, u32)>,
     key: Vec<u8>,
     kernel_bytes: usize,
-    pid: Option<u32>,
-    process_name: Option<String>,
 }
 
-impl Collector {
+impl Gpus {
+    /// `None` if the event is damaged.
     #[inline]
-    pub fn add(&mut self, event: &RawEvent) -> Scan<()> {
-        match (event.category, event.phase, event.name) {
-            (Category::Kernel, ..) => return self.add_launch(event).ok_or(Stop::Damaged),
-            (_, b"M", b"process_labels") if event.said == b"CPU" => self.pid = self.pid.or(integer(event.pid)),
-            (_, b"M", b"process_name") if self.process_name.is_none() => self.process_name = text(event.said),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn add_launch(&mut self, event: &RawEvent) -> Option<()> {
-        let (start, duration) = (micros(event.start)?, micros(event.duration)?);
-        if event.phase != b"X" || duration < Nanos::ZERO || event.name.is_empty() {
-            return None;
-        }
+    pub fn add(&mut self, event: &RawEvent) -> Option<()> {
+        let span = event.span().filter(|_| !event.name.is_empty())?;
         let device = if event.device.is_empty() { event.pid } else { event.device };
         let stream = if event.stream.is_empty() { event.tid } else { event.stream };
         let sequence = if event.sequence.is_empty() { None } else { integer::<u32>(event.sequence) };
@@ -68,7 +62,7 @@ impl Collector {
             self.key.extend_from_slice(field);
             self.key.push(0);
         };
-        [event.name, device, stream].into_iter().for_each(&mut append);
+        [event.name, event.pid, device, stream, event.grid, event.group_rank].into_iter().for_each(&mut append);
         if event.call.is_recorded() {
             event.call.fields().into_iter().for_each(append);
         }
@@ -76,8 +70,9 @@ impl Collector {
             Some(&known) => known,
             None => self.add_kernel(event, device, stream, sequence.is_some()),
         };
-        let span = Span { start, end: start + duration };
-        self.gpus[gpu].capture.events.push(Event { span, op, sequence: sequence.unwrap_or(0) });
+        let gpu = &mut self.all[gpu];
+        gpu.capture.events.push(Event { span, op, sequence: sequence.unwrap_or(0) });
+        gpu.correlations.push(if event.correlation.is_empty() { 0 } else { integer(event.correlation).unwrap_or(0) });
         Some(())
     }
 
@@ -86,19 +81,22 @@ impl Collector {
         // Old traces write "stream 7".
         let last_word = |field: &[u8]| integer::<i64>(field.rsplit(|&byte| byte == b' ').next()?);
         let device = last_word(device).and_then(|device| device.try_into().ok());
-        let index = *self.devices.entry(device).or_insert_with(|| {
-            self.gpus.push(Gpu { capture: Capture { device, ..Capture::default() }, calls: Vec::new() });
-            self.gpus.len() - 1
+        let index = *self.places.entry((event.pid.to_vec(), device)).or_insert_with(|| {
+            let capture = Capture { device, ..Capture::default() };
+            self.all.push(Device { capture, row: event.pid.to_vec(), ..Device::default() });
+            self.all.len() - 1
         });
-        let Gpu { capture, calls } = &mut self.gpus[index];
+        let Device { capture, calls, .. } = &mut self.all[index];
         let mut kernel = Kernel::named(&text(event.name).unwrap_or_default(), last_word(stream).unwrap_or(0) as u32);
         if event.call.is_recorded() {
             call::apply(&event.call, &mut kernel);
         }
+        kernel.work_size = shapes::elements(event.grid).filter(|_| kernel.kind == OpKind::Compute);
         if let Some(group) = ProcessGroup::of_call(&event.call).filter(|_| kernel.kind.is_communication()) {
             // Sends and receives are counted on each rank alone, over all its peers.
             kernel.numbered = numbered && !kernel.kind.is_point_to_point();
-            calls.push(Call { kernel: capture.kernels.len(), group, peer: integer(event.call.peer).map(Rank) });
+            let (peer, group_rank) = (integer(event.call.peer).map(Rank), integer(event.group_rank));
+            calls.push(Call { kernel: capture.kernels.len(), group, peer, group_rank });
         }
         let place = (index, capture.kernels.len() as u32);
         capture.kernels.push(kernel);
@@ -108,17 +106,6 @@ impl Collector {
     }
 
     pub fn is_overfull(&self) -> bool {
-        self.kernel_bytes > MOST_KERNEL_BYTES || self.gpus.len() > MOST_DEVICES
-    }
-
-    /// The GPUs that communicate, in order of device. `rank` is their process's.
-    pub fn finish(mut self, rank: Option<Rank>) -> Vec<Gpu> {
-        let process = self.pid.map(|pid| Process { pid, name: self.process_name });
-        self.gpus.retain(|gpu| gpu.capture.communicates());
-        self.gpus.sort_by_key(|gpu| gpu.capture.device);
-        for Gpu { capture, .. } in &mut self.gpus {
-            (capture.rank, capture.process) = (rank, process.clone());
-        }
-        self.gpus
+        self.kernel_bytes > MOST_KERNEL_BYTES || self.all.len() > MOST_DEVICES
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::document::Document;
 use super::event::RawCall;
-use super::gpus::{Call, Gpu};
+use super::gpus::{Call, Device};
 use super::json::{Cursor, text};
 use super::number::integer;
 use super::ranks::RankOrigin;
@@ -16,9 +16,9 @@ use crate::trace::Communicator;
 use crate::units::{OpKind, Rank};
 
 /// As one rank recorded it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessGroup {
-    name: String,
+    pub name: String,
     description: Option<String>,
     pub size: Option<u32>,
     /// Such as `[0, 8, ..., 504]`.
@@ -53,7 +53,7 @@ impl ProcessGroup {
     }
 
     /// Ascending. PyTorch shortens a long list, and lists nothing for a kernel unless the ranks are evenly spaced.
-    fn members(&self) -> Option<Vec<Rank>> {
+    pub fn members(&self) -> Option<Vec<Rank>> {
         let list = self.ranks.trim().strip_prefix('[')?.strip_suffix(']')?;
         let numbers = |list: &str| -> Option<Vec<u32>> {
             let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
@@ -77,7 +77,7 @@ impl ProcessGroup {
         is_whole.then(|| ranks.into_iter().map(Rank).collect())
     }
 
-    fn label(&self) -> Option<String> {
+    pub fn label(&self) -> Option<String> {
         let description = self.description.as_deref().filter(|&word| !matches!(word, "undefined" | "default_pg"))?;
         Some(description.strip_prefix("mesh_").unwrap_or(description).to_owned())
     }
@@ -132,7 +132,7 @@ impl Catalog {
     }
 
     /// The other end of a send or receive, where the group is more than that pair.
-    fn peer(&self, index: usize, gpu: &Gpu, call: &Call) -> Option<Rank> {
+    fn peer(&self, index: usize, gpu: &Device, call: &Call) -> Option<Rank> {
         let ranks = self.communicators[index].ranks.as_ref().filter(|ranks| ranks.len() > 2)?;
         let is_directed = matches!(gpu.capture.kernels[call.kernel].kind, OpKind::Send | OpKind::Recv);
         call.peer.filter(|&peer| is_directed && Some(peer) != gpu.capture.rank && ranks.binary_search(&peer).is_ok())
@@ -149,7 +149,7 @@ pub fn assign(documents: &mut [Document], numbering: RankOrigin) {
     let is_sure = numbering == RankOrigin::Recorded;
     let gpus = documents.iter_mut().zip(&jobs).flat_map(|(document, own)| {
         let rank = document.job.rank;
-        document.gpus.iter_mut().map(move |gpu| (gpu, own, rank))
+        document.devices.iter_mut().map(move |gpu| (gpu, own, rank))
     });
 
     let mut catalog = Catalog::default();

@@ -47,6 +47,11 @@ impl<'a> Cursor<'a> {
         self.at
     }
 
+    /// The text from an earlier position to this one.
+    pub fn since(&self, position: usize) -> &'a [u8] {
+        &self.bytes[position..self.at]
+    }
+
     /// The next byte that is not white space.
     #[inline(always)]
     pub fn peek(&mut self) -> Scan<u8> {

@@ -21,9 +21,9 @@ pub enum RankOrigin {
 }
 
 pub fn assign(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Result<RankOrigin> {
-    let mut active: Vec<&mut Document> = documents.iter_mut().filter(|document| !document.gpus.is_empty()).collect();
+    let mut active: Vec<&mut Document> = documents.iter_mut().filter(|document| !document.devices.is_empty()).collect();
     active.sort_by_cached_key(|document| {
-        let first = &document.gpus[0].capture;
+        let first = &document.devices[0].capture;
         let pid = first.process.as_ref().map(|process| process.pid);
         // Without a host, devices say nothing of the order, and that of the files is kept.
         (document.job.rank, document.host.clone().map(|host| (host, first.device, pid)))
@@ -38,14 +38,14 @@ pub fn assign(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Result
     }
     let world_size = world.map(|(size, _)| size);
 
-    let by_gpu = active.iter().any(|document| document.gpus.len() > 1);
+    let by_gpu = active.iter().any(|document| document.devices.len() > 1);
     let kept = |document: &Document| document.job.rank.filter(|_| !by_gpu);
     let taken: BTreeSet<Rank> = active.iter().filter_map(|document| kept(document)).collect();
     let mut free = (0..).map(Rank).filter(|rank| !taken.contains(rank));
     let mut given = Vec::new();
     for document in &mut active {
         let recorded = kept(document);
-        for gpu in &mut document.gpus {
+        for gpu in &mut document.devices {
             gpu.capture.rank = recorded.or_else(|| free.next());
             if let (None, Some(rank)) = (recorded, gpu.capture.rank) {
                 let device = gpu.capture.device.filter(|_| by_gpu).map(|device| format!("GPU {device} of "));

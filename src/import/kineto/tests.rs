@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+use super::collector::Operators;
 use super::document::Document;
 use super::source::Source;
 use crate::trace::{Event, Timeline};
@@ -133,8 +134,8 @@ fn zipped(text: &[u8]) -> Vec<u8> {
 }
 
 fn read(bytes: &[u8], window: usize) -> anyhow::Result<(Vec<Event>, Document)> {
-    let document = Document::from_source(Source::new(Box::new(Cursor::new(bytes.to_vec())), window)?)?;
-    Ok((document.gpus.iter().flat_map(|gpu| gpu.capture.events.clone()).collect(), document))
+    let document = Document::from_source(Source::new(Box::new(Cursor::new(bytes.to_vec())), window)?, Operators::Kept)?;
+    Ok((document.devices.iter().flat_map(|gpu| gpu.capture.events.clone()).collect(), document))
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What each file's times count from.
 
 use super::document::Document;
+use crate::import::profile::Capture;
 use crate::trace::Warning;
 use crate::units::{Nanos, Span};
 
@@ -15,7 +16,7 @@ pub struct Placed {
 }
 
 pub fn place(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Vec<Placed> {
-    let span = |document: &Document| document.gpus.iter().filter_map(|gpu| gpu.capture.extent()).reduce(Span::union);
+    let span = |document: &Document| document.devices.iter().filter_map(|gpu| gpu.capture.extent()).reduce(Span::union);
     let spans: Vec<Option<Span>> = documents.iter().map(span).collect();
     let based: Vec<(Nanos, Span)> =
         documents.iter().zip(&spans).filter_map(|(document, &span)| document.base.zip(span)).collect();
@@ -30,9 +31,7 @@ pub fn place(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Vec<Pla
             near.map(|&(base, _)| base)
         });
         let shift = base.unwrap_or_default();
-        for event in document.gpus.iter_mut().flat_map(|gpu| &mut gpu.capture.events) {
-            event.span = Span { start: event.span.start + shift, end: event.span.end + shift };
-        }
+        document.devices.iter_mut().for_each(|device| move_by(&mut device.capture, shift));
         Placed { wall_clock: base.is_some(), first_event: Some(span.start + shift) }
     };
     let placed = documents.iter_mut().zip(spans).map(place).collect();
@@ -40,4 +39,10 @@ pub fn place(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Vec<Pla
         warnings.extend((!files.is_empty()).then_some(Warning::NoBaseTime { files, borrowed }));
     }
     placed
+}
+
+fn move_by(capture: &mut Capture, shift: Nanos) {
+    let moved = |span: Span| Span { start: span.start + shift, end: span.end + shift };
+    capture.events.iter_mut().for_each(|event| event.span = moved(event.span));
+    capture.steps.iter_mut().for_each(|step| (step.span, step.begins) = (moved(step.span), step.begins + shift));
 }

@@ -109,6 +109,12 @@ impl fmt::Display for Warning {
             ),
             Self::UnlikeRealJobs(why) => write!(f, "no real job sends this traffic: {why}"),
             Self::GroupsInferred => write!(f, "groups were inferred from timing, as the profile does not record them. {HOW_TO_RECORD}"),
+            Self::GlooGroupsInferred => f.write_str("Gloo does not record an operation's process group, so each thread's was told from timing and sizes"),
+            Self::GlooPeersUnknown(ranks) => write!(
+                f,
+                "the Gloo sends and receives of {} name no peer, so pairs were told from timing where that could be done. Profile with record_shapes=True",
+                list(ranks)
+            ),
             Self::GroupsUndecided { ranks, any_recorded } => write!(
                 f,
                 "some communication of {} could not be placed in a group: its ends are too far apart to tell its partners, or their records are missing. Groups may be partial, and the job's cost cannot be replayed. {}",

@@ -111,6 +111,10 @@ pub enum Warning {
         unexplained: f64,
     },
     GroupsInferred,
+    /// Some Gloo operations could be of several process groups.
+    GlooGroupsInferred,
+    /// These ranks' Gloo sends and receives name no peer.
+    GlooPeersUnknown(Vec<Rank>),
     /// These ranks have communication whose partners timing does not tell.
     GroupsUndecided {
         ranks: Vec<Rank>,
@@ -247,7 +251,7 @@ kinds! {
     Self::FewTicks { .. } => "few_ticks",
     Self::Together(_) => "kinds_together",
     Self::PoorFit { .. } => "poor_fit",
-    Self::GroupsInferred => "groups_inferred",
+    Self::GroupsInferred | Self::GlooGroupsInferred | Self::GlooPeersUnknown(_) => "groups_inferred",
     Self::GroupsUndecided { .. } | Self::Disconnected { .. } => "groups_undecided",
     Self::ClocksUnaligned { .. } => "clocks_unaligned",
     Self::ClocksRough { .. } => "clocks_rough",
