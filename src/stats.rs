@@ -62,6 +62,18 @@ pub fn student_99(freedom: f64) -> f64 {
     series(&[2.5758, 4.9165, 8.8348, 12.144, 12.06, 0.0, 23.13], freedom)
 }
 
+/// The chance of `hits` or more in `trials`, each of which hits with `chance`.
+pub fn binomial_tail(hits: usize, trials: usize, chance: f64) -> f64 {
+    let ln_odds = (chance / (1.0 - chance)).ln();
+    let mut ln_term = trials as f64 * (1.0 - chance).ln();
+    let mut tail = 0.0;
+    for count in 0..=trials {
+        tail += if count >= hits { ln_term.exp() } else { 0.0 };
+        ln_term += ((trials - count) as f64 / (count + 1) as f64).ln() + ln_odds;
+    }
+    tail
+}
+
 fn series(terms: &[f64], freedom: f64) -> f64 {
     terms.iter().rev().fold(0.0, |sum, term| term + sum / freedom)
 }
@@ -77,6 +89,13 @@ mod tests {
         }
         for (freedom, table) in [(4.0, 2.776), (10.0, 2.228), (120.0, 1.980)] {
             assert!((student_95(freedom) / table - 1.0).abs() < 0.01, "{freedom}");
+        }
+    }
+
+    #[test]
+    fn binomial_tails_are_those_counted_by_hand() {
+        for (hits, trials, chance, tail) in [(3, 3, 0.5, 0.125), (2, 4, 0.25, 67.0 / 256.0), (0, 5000, 0.5, 1.0)] {
+            assert!((binomial_tail(hits, trials, chance) - tail).abs() < 1e-9, "{hits} of {trials}");
         }
     }
 

@@ -121,6 +121,10 @@ impl Span {
         self.start <= time && time <= self.end
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.start <= other.end && other.start <= self.end
+    }
+
     /// The shortest span that covers both.
     pub fn union(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }

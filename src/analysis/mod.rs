@@ -1,5 +1,6 @@
 //! From a `Timeline` to `Findings`: data with its doubts attached. docs/analysis.md gives the method.
 
+mod arrivals;
 mod blame;
 mod clocks;
 pub mod compare;
@@ -7,27 +8,31 @@ mod distribution;
 pub mod energy;
 pub mod hang;
 mod links;
+mod loss;
 mod matching;
 mod occurrences;
 pub mod overview;
+mod pricing;
 mod replay;
 mod sets;
 mod skew;
+pub mod steps;
 mod sweep;
 pub mod windows;
 
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
-use self::blame::Evidence;
+use self::arrivals::Arrivals;
+use self::blame::{Blame, Evidence, Suspect};
 pub use self::blame::{Lateness, Stalls};
 pub use self::links::Links;
 use self::links::Transfers;
-pub use self::matching::prepare;
 pub use self::occurrences::Occurrence;
 use self::occurrences::Worst;
 pub use self::replay::Cost;
 pub use self::skew::Skews;
+use self::steps::Steps;
 pub use self::sweep::listing;
 use crate::trace::{Timeline, Warning, Work};
 use crate::units::{Nanos, Span};
@@ -63,6 +68,8 @@ pub struct Straggler {
     pub kind: Lateness,
     /// Its own work's time over a healthy rank's, stalls apart.
     pub factor: f64,
+    /// Where it was healthy before that step.
+    pub from_step: Option<u64>,
     pub stalls: Stalls,
     /// Had it been the only one.
     pub cost: Option<Cost>,
@@ -71,6 +78,7 @@ pub struct Straggler {
 pub struct Findings {
     pub options: Options,
     pub verdict: Verdict,
+    pub steps: Steps,
     pub hang: Option<hang::Hang>,
     /// The worst first.
     pub stragglers: Vec<Straggler>,
@@ -91,62 +99,67 @@ pub struct Findings {
     pub warnings: Vec<Warning>,
 }
 
+/// Finds a profile's groups, clocks and steps. A proxy records its own.
+pub fn prepare(timeline: &mut Timeline) {
+    matching::prepare(timeline);
+    if timeline.work == Work::Profiled {
+        steps::complete(timeline);
+    }
+}
+
 /// `timeline` has been through `prepare`.
 pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
+    let window = options.window;
     let mut skews = Skews::new(timeline, options.threshold);
     let mut worst = Worst::new(options.threshold, options.top);
+    let mut arrivals = Arrivals::default();
     let mut evidence = Evidence::new(timeline);
     let mut transfers = Transfers::new(timeline);
-    let matched = sweep::each_collective(timeline, options.window, |collective| {
-        skews.add(timeline, collective);
-        worst.add(timeline, collective);
-        evidence.add(timeline, collective);
-        transfers.add(timeline, collective);
-    })?;
-    if matched.events == 0 && options.window != Span::ALWAYS {
+    let sweep = || {
+        sweep::each_collective(timeline, window, |collective| {
+            skews.add(timeline, collective);
+            worst.add(timeline, collective);
+            arrivals.add(timeline, collective);
+            evidence.add(timeline, collective);
+            transfers.add(timeline, collective);
+        })
+    };
+    let (matched, steps) = rayon::join(sweep, || Steps::of(timeline));
+    let (matched, steps) = (matched?, steps?);
+    if matched.events == 0 && window != Span::ALWAYS {
         return Err(empty_period(timeline)?);
     }
     skews.kinds.sort_by_key(|kind| (!kind.all.has_collectives, std::cmp::Reverse(kind.all.skew)));
 
-    let blame = evidence.judge(timeline, options.window)?;
+    let mut blame = evidence.judge(timeline, &matched.times, window)?;
     // Ranks that take turns on a core transfer as fast as the scheduler lets them, and groups that
     // were inferred only in part may be unlike in ways that do not show.
     let is_partial = timeline.warnings.iter().any(Warning::leaves_job_partial);
     let is_crowded = timeline.work == Work::Emulated { oversubscribed: true };
     let is_unsure = is_crowded || (is_partial && timeline.groups.iter().any(|group| group.inferred));
-    let links = if is_unsure { Links::default() } else { transfers.judge(timeline, &blame.peers) };
+    let mut links = if is_unsure { Links::default() } else { transfers.judge(timeline, &blame.peers) };
+    let hang = hang_in(timeline, &steps, window);
     // Waiting in collectives that were not matched would stay in the replay, and understate the cost.
-    let costs = if is_partial { None } else { replay::costs(timeline, options.window, &blame.suspects, &links)? };
-    let straggler = |(index, suspect): (usize, &blame::Suspect)| Straggler {
-        track: suspect.track,
-        kind: suspect.kind,
-        factor: suspect.factor,
-        stalls: suspect.stalls,
-        cost: costs.as_ref().and_then(|costs| costs.alone.get(index).copied()),
-    };
-    let mut stragglers: Vec<Straggler> = blame.suspects.iter().enumerate().map(straggler).collect();
-    let slowdown = |straggler: &Straggler| straggler.cost.map_or(0.0, |cost| cost.slowdown);
-    stragglers.sort_by(|a, b| slowdown(b).total_cmp(&slowdown(a)));
+    let can_replay = !is_partial && !blame.has_unrecorded_waits;
+    let costs = pricing::without_small_losses(timeline, window, can_replay, &mut blame, &mut links)?;
+    let stragglers = stragglers(&blame, costs.as_ref());
 
-    let mut warnings = timeline.warnings.clone();
-    warnings.extend(matched.warning());
-    warnings.extend(blame.warnings);
-    warnings.extend(links.waiting_group.map(|slow| {
-        let group = &timeline.groups[slow.group];
-        let missing = group.ranks.iter().copied().filter(|&rank| timeline.track_of(rank).is_none()).collect();
-        Warning::WaitsForMissing { group: group.ranks.clone(), missing, factor: slow.factor }
-    }));
-    let hang = timeline.world_size.and_then(|size| hang::diagnose(size, &timeline.witnesses));
+    let mut warnings = [timeline.warnings.clone(), Vec::from_iter(matched.warning()), blame.warnings].concat();
+    warnings.extend(links.waiting_group.map(|slow| waits_for_missing(timeline, slow)));
     let verdict = if hang.is_some() {
         Verdict::Hang
     } else if !stragglers.is_empty() {
         Verdict::Straggler
     } else if !links.slow_groups.is_empty() {
         Verdict::SlowTransfer
-    } else if blame.in_doubt || is_partial || 2 * matched.unmatched > matched.events {
-        Verdict::Undecided
     } else {
-        Verdict::Healthy
+        let warmed_up = Span { start: blame.start_up_ends.unwrap_or(window.start), ..window };
+        let loss = (timeline.work == Work::Profiled && !is_partial)
+            .then(|| loss::find(timeline, &steps, &matched.times, warmed_up));
+        let is_unseen = is_partial || timeline.ends_early() || 2 * matched.unmatched > matched.events;
+        let is_healthy = !blame.in_doubt && !is_unseen && loss.as_ref().is_none_or(Option::is_none);
+        warnings.extend(loss.flatten().into_iter().chain(arrivals.seen(timeline, &skews).filter(|_| !is_healthy)));
+        if is_healthy { Verdict::Healthy } else { Verdict::Undecided }
     };
     let links_checked = !is_unsure && !timeline.lacks_ranks() && links.unchecked_hosts.is_empty();
     let is_judged = links_checked || !links.slow_groups.is_empty();
@@ -155,6 +168,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         links_checked,
         transfer_cost: costs.as_ref().filter(|_| is_judged).map(|costs| costs.transfers),
         verdict,
+        steps: steps.within(window),
         hang,
         stragglers,
         cost: costs.map(|costs| costs.together),
@@ -165,6 +179,36 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         unmatched_events: matched.unmatched,
         warnings,
     })
+}
+
+/// A profile's hang lies at its end, so `--to` can leave it out.
+fn hang_in(timeline: &Timeline, steps: &Steps, window: Span) -> Option<hang::Hang> {
+    match timeline.work {
+        Work::Profiled => hang::stuck::find(timeline, steps.median_duration(), window),
+        Work::Emulated { .. } => hang::diagnose(timeline.world_size?, &timeline.witnesses),
+    }
+}
+
+/// The worst first.
+fn stragglers(blame: &Blame, costs: Option<&replay::Costs>) -> Vec<Straggler> {
+    let straggler = |(index, suspect): (usize, &Suspect)| Straggler {
+        track: suspect.track,
+        kind: suspect.kind,
+        factor: suspect.factor,
+        from_step: suspect.from_step,
+        stalls: suspect.stalls,
+        cost: costs.and_then(|costs| costs.alone.get(index).copied()),
+    };
+    let mut stragglers: Vec<Straggler> = blame.suspects.iter().enumerate().map(straggler).collect();
+    let slowdown = |straggler: &Straggler| straggler.cost.map_or(0.0, |cost| cost.slowdown);
+    stragglers.sort_by(|a, b| slowdown(b).total_cmp(&slowdown(a)));
+    stragglers
+}
+
+fn waits_for_missing(timeline: &Timeline, slow: links::SlowGroup) -> Warning {
+    let group = &timeline.groups[slow.group];
+    let missing = group.ranks.iter().copied().filter(|&rank| timeline.track_of(rank).is_none()).collect();
+    Warning::WaitsForMissing { group: group.ranks.clone(), missing, factor: slow.factor }
 }
 
 fn empty_period(timeline: &Timeline) -> Result<anyhow::Error> {

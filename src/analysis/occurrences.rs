@@ -12,6 +12,7 @@ pub struct Occurrence {
     pub name: u32,
     pub group: u32,
     pub index: u64,
+    pub step: Option<u64>,
     pub skew: Nanos,
     pub is_pair: bool,
     /// Each member's track and times, the latest first.
@@ -70,7 +71,16 @@ impl Worst {
         members.sort_by_key(|(_, span)| Reverse(span.start));
         let is_certain = collective.latest_is_sure(timeline);
         let (group, index) = (collective.group, collective.index);
-        kept.occurrences.push(Occurrence { name, group, index, skew, is_pair, members, is_certain });
+        kept.occurrences.push(Occurrence {
+            name,
+            group,
+            index,
+            step: collective.step(timeline),
+            skew,
+            is_pair,
+            members,
+            is_certain,
+        });
         if kept.occurrences.len() / 2 >= self.top {
             kept.prune(self.top);
         }

@@ -19,9 +19,11 @@ pub fn marks(mut ranges: Vec<(u64, Span)>, launches: impl Iterator<Item = Launch
     if ranges.is_empty() {
         return Vec::new();
     }
-    // Place 0 is for what was launched before the first step.
-    let place_of = |launch: &Launch| ranges.partition_point(|(_, span)| span.start <= launch.at);
-    let mut latest = vec![None::<Span>; ranges.len() + 1];
+    // The first place is for what was launched before all steps, and the last for what was launched after them.
+    let over = ranges[ranges.len() - 1].1.end;
+    let place_of =
+        |launch: &Launch| ranges.partition_point(|(_, span)| span.start <= launch.at) + usize::from(launch.at > over);
+    let mut latest = vec![None::<Span>; ranges.len() + 2];
     for launch in launches.clone() {
         let Span { start, end } = *latest[place_of(&launch)].get_or_insert(launch.ran);
         latest[place_of(&launch)] = Some(Span { start: start.max(launch.ran.start), end: end.max(launch.ran.end) });
@@ -36,7 +38,8 @@ pub fn marks(mut ranges: Vec<(u64, Span)>, launches: impl Iterator<Item = Launch
     }
     let mark = |(&(number, span), place): (&(u64, Span), usize)| {
         let after_earlier_steps = span.start.max(before[place].end).max(before[place].start + Nanos(1));
-        latest[place].map(|_| StepMark { number, span, begins: after_earlier_steps.min(first_starts[place]) })
+        let begins = after_earlier_steps.min(first_starts[place]);
+        latest[place].map(|latest| StepMark { number, span, begins, ends: latest.end.max(span.end).max(begins) })
     };
     ranges.iter().zip(1..).filter_map(mark).collect()
 }

@@ -23,6 +23,7 @@ pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &Comparison) ->
         let stalling = &comparison.stalling_ranks[index];
         let notes = [
             comparison.simulated[index].then(|| "simulated".to_owned()),
+            (!comparison.iterations_marked[index]).then(|| "found from repetition".to_owned()),
             (!comparison.complete[index]).then(|| "did not finish".to_owned()),
             (!stalling.is_empty())
                 .then(|| format!("stalls of {} are not taken for noise", rank_list(stalling.iter().copied()))),

@@ -18,8 +18,9 @@ pub fn words(hang: &Hang) -> Words {
     let headline = if !blamed.is_empty() {
         format!("the job hung: {} never arrived", list(&blamed))
     } else if waits.iter().any(|wait| wait.waiting_for.is_empty()) {
-        "the job hung where all members had arrived. Suspect the network or the library, or raise --timeout".to_owned()
-    } else if unseen.is_empty() && silent.is_empty() {
+        "the job hung where all members had arrived. Suspect the network or the library, or a timeout that is too short"
+            .to_owned()
+    } else if unseen.is_empty() && silent.is_empty() && !waits.is_empty() {
         "the job hung with ranks waiting for each other".to_owned()
     } else {
         "the job hung, and these files do not show which rank never arrived".to_owned()
@@ -39,10 +40,11 @@ pub fn words(hang: &Hang) -> Words {
 }
 
 fn culprit(Culprit { rank, host, phase }: &Culprit) -> String {
+    let host = host.as_ref().map_or(String::new(), |host| format!(" on {host}"));
     match phase {
-        Some(phase) => format!("rank {rank} on {host} stopped in {phase}, waiting for no other rank"),
+        Some(phase) => format!("rank {rank}{host} stopped in {phase}, waiting for no other rank"),
         None => format!(
-            "rank {rank} on {host} could not say where it was: it was killed or stopped, or its host, GPU or disk does not answer"
+            "rank {rank}{host} could not say where it was: it was killed or stopped, or its host, GPU or disk does not answer"
         ),
     }
 }
@@ -66,7 +68,7 @@ mod tests {
 
     #[test]
     fn the_headline_names_the_culprit_and_no_silent_bystander() {
-        let culprits = vec![Culprit { rank: Rank(3), host: "node".into(), phase: None }];
+        let culprits = vec![Culprit { rank: Rank(3), host: Some("node".into()), phase: None }];
         let hang = Hang {
             quiet_ns: Nanos::seconds(9),
             culprits,

@@ -33,6 +33,7 @@ pub struct Analysis<'a> {
     ranks_assumed: bool,
     links_checked: bool,
     ranks: Vec<RankEntry<'a>>,
+    steps: Vec<StepEntry>,
     groups: Vec<GroupEntry<'a>>,
     operations: Vec<OperationEntry<'a>>,
     totals: Totals,
@@ -55,6 +56,14 @@ struct RankEntry<'a> {
     times_last: u64,
     wait_ns: Nanos,
     transfer_ns: Nanos,
+}
+
+#[derive(Serialize)]
+struct StepEntry {
+    index: u64,
+    start_ns: Nanos,
+    duration_ns: Nanos,
+    marked: bool,
 }
 
 #[derive(Serialize)]
@@ -95,6 +104,7 @@ struct Totals {
 struct OccurrenceEntry<'a> {
     name: &'a str,
     index: u64,
+    step: Option<u64>,
     ranks: &'a [Rank],
     start_ns: Option<Nanos>,
     skew_ns: Nanos,
@@ -106,6 +116,7 @@ struct StragglerEntry {
     rank: Rank,
     kind: Lateness,
     factor: f64,
+    from_step: Option<u64>,
     stalls: u64,
     stalled_ns: Nanos,
     caused_wait_ns: Option<Nanos>,
@@ -131,6 +142,13 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> Analysis<
         times_last: tally.times_last,
         wait_ns: tally.wait,
         transfer_ns: tally.transfer,
+    });
+    let marked = findings.steps.marked;
+    let steps = findings.steps.all.iter().map(|step| StepEntry {
+        index: step.number,
+        start_ns: step.start,
+        duration_ns: step.duration,
+        marked,
     });
     let slow = findings.links.factors(timeline.groups.len());
     let groups = timeline.communicating_groups().into_iter().map(|index| {
@@ -158,6 +176,7 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> Analysis<
     let occurrence = |occurrence: &'a Occurrence| OccurrenceEntry {
         name: timeline.names.get(occurrence.name),
         index: occurrence.index,
+        step: occurrence.step,
         ranks: &timeline.groups[occurrence.group as usize].ranks,
         start_ns: occurrence.members.last().map(|(_, span)| span.start),
         skew_ns: occurrence.skew,
@@ -167,6 +186,7 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> Analysis<
         rank: timeline.tracks[straggler.track].rank,
         kind: straggler.kind,
         factor: straggler.factor,
+        from_step: straggler.from_step,
         stalls: straggler.stalls.count,
         stalled_ns: straggler.stalls.total,
         caused_wait_ns: straggler.cost.map(|cost| cost.wait),
@@ -186,6 +206,7 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> Analysis<
         ranks_assumed: timeline.ranks_assumed,
         links_checked: findings.links_checked,
         ranks: ranks.collect(),
+        steps: steps.collect(),
         groups: groups.collect(),
         operations: operations.collect(),
         totals: Totals {

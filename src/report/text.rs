@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io::{Result, Write};
 
 use super::verdict::{self, rank_on_host};
+use crate::analysis::steps::Steps;
 use crate::analysis::{Findings, Occurrence};
 use crate::text::{counted, percent, printable, rank_list, table};
 use crate::trace::Timeline;
@@ -32,8 +33,8 @@ pub fn analysis(out: &mut impl Write, timeline: &Timeline, findings: &Findings) 
     occurrences(out, timeline, findings)
 }
 
-/// What was read, what was matched and how good the clocks are, each with its label.
-pub(super) fn inputs(timeline: &Timeline, findings: &Findings) -> [(&'static str, String); 3] {
+/// What was read, its steps, what was matched and how good the clocks are, each with its label.
+pub(super) fn inputs(timeline: &Timeline, findings: &Findings) -> [(&'static str, String); 4] {
     let hosts: HashSet<Option<&String>> = timeline.tracks.iter().map(|track| track.host.as_ref()).collect();
     let on = if hosts.contains(&None) { String::new() } else { format!(" on {}", counted(hosts.len(), "host")) };
     let numbered = if timeline.ranks_assumed { ", numbered by host, device and pid" } else { "" };
@@ -61,7 +62,20 @@ pub(super) fn inputs(timeline: &Timeline, findings: &Findings) -> [(&'static str
         count if error == Nanos::ZERO => format!("{count}, {how}"),
         count => format!("{count}, {how}, each within {error} of the first rank's"),
     };
-    [("Input", input), ("Matched", matched), ("Clocks", clocks)]
+    [("Input", input), ("Steps", steps(&findings.steps)), ("Matched", matched), ("Clocks", clocks)]
+}
+
+fn steps(steps: &Steps) -> String {
+    let (Some(median), Some(longest)) =
+        (steps.median_duration(), steps.all.iter().rev().max_by_key(|step| step.duration))
+    else {
+        return "none are marked, and nothing repeats regularly".to_owned();
+    };
+    let source = if steps.marked { "as marked" } else { "found from repetition" };
+    match steps.all.len() {
+        1 => format!("1, {source}, of {median}"),
+        count => format!("{count}, {source}; median {median}, longest {} (step {})", longest.duration, longest.number),
+    }
 }
 
 fn operations(out: &mut impl Write, timeline: &Timeline, findings: &Findings) -> Result<()> {

@@ -44,7 +44,14 @@ pub fn words(timeline: &Timeline, findings: &Findings) -> Words {
                 warning.leaves_job_partial()
                     || matches!(
                         warning,
-                        Warning::TooLittleEvidence(_) | Warning::WaitsForMissing { .. } | Warning::Unmatched { .. }
+                        Warning::TooLittleEvidence(_)
+                            | Warning::WaitsForMissing { .. }
+                            | Warning::Unmatched { .. }
+                            | Warning::Incomplete { .. }
+                            | Warning::TimeLost(_)
+                            | Warning::MoreWork(_)
+                            | Warning::SingleStall { .. }
+                            | Warning::LastArrivals(_)
                     )
             };
             let reasons = findings.warnings.iter().filter(explains).map(|warning| sentence(&warning.to_string()));
@@ -54,8 +61,13 @@ pub fn words(timeline: &Timeline, findings: &Findings) -> Words {
 }
 
 fn healthy(timeline: &Timeline, findings: &Findings) -> Words {
-    let stalls: Vec<&Warning> =
-        findings.warnings.iter().filter(|warning| matches!(warning, Warning::SingleStall { .. })).collect();
+    let stalls: Vec<&Warning> = findings
+        .warnings
+        .iter()
+        .filter(|warning| {
+            matches!(warning, Warning::SingleStall { .. } | Warning::StartUp { .. } | Warning::SmallLoss(_))
+        })
+        .collect();
     let mut details = Vec::from_iter(findings.slowest_cleared.map(|(_, factor)| {
         let apart = if stalls.is_empty() { "" } else { ", stalls apart" };
         format!("Every rank's own work is within {} of a healthy rank's{apart}.", percent((factor - 1.0).max(0.001)))
@@ -121,7 +133,10 @@ fn fault(timeline: &Timeline, straggler: &Straggler) -> String {
     let stalled = format!("{}, {} in all", counted(stalls.count, "stall"), stalls.total);
     match straggler.kind {
         Lateness::Steady if *factor < 1.01 => format!("is steadily late: {stalled}"),
-        Lateness::Steady => format!("is steadily slow: {slow}"),
+        Lateness::Steady => match straggler.from_step {
+            Some(step) => format!("has been slow since step {step}: {slow}"),
+            None => format!("is steadily slow: {slow}"),
+        },
         Lateness::Intermittent if *factor < 1.02 => format!("stalls now and then: {stalled}"),
         Lateness::Intermittent => format!("stalls now and then: {stalled}; between them {slow}"),
     }

@@ -13,6 +13,7 @@ mod warning;
 pub use clock::{Clock, ClockSample};
 pub use outline::{Outline, Traffic};
 pub use timeline::{
-    Chunks, Clues, Communicator, Event, EventSource, Events, Group, Op, Process, StepMark, Timeline, Track, Work,
+    Chunks, Clues, Communicator, Event, EventSource, Events, Group, Op, Process, StepMark, StepSource, Timeline, Track,
+    Work,
 };
 pub use warning::Warning;

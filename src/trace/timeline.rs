@@ -30,6 +30,7 @@ pub struct Timeline {
     /// Whether the ranks' numbers are the analyzer's, since the files record none.
     pub ranks_assumed: bool,
     pub work: Work,
+    pub step_source: StepSource,
     pub simulated: bool,
     /// One for each track of a run that hung, and otherwise none.
     pub witnesses: Vec<Witness>,
@@ -135,13 +136,26 @@ pub struct StepMark {
     pub span: Span,
     /// Its events start from here until the next step `begins`. A device may run well behind its host.
     pub begins: Nanos,
+    /// When both the host and its events were done.
+    pub ends: Nanos,
 }
 
-impl Track {
-    /// A profile of MPI calls does not.
-    pub fn records_compute(&self) -> bool {
-        self.ops.iter().any(|op| op.kind == OpKind::Compute)
+impl StepMark {
+    pub fn with_times(self, change: impl Fn(Nanos) -> Nanos) -> Self {
+        let span = Span { start: change(self.span.start), end: change(self.span.end) };
+        Self { number: self.number, span, begins: change(self.begins), ends: change(self.ends) }
     }
+}
+
+/// Who says where steps begin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StepSource {
+    #[default]
+    EveryRank,
+    /// The others' steps are cut at the same times, which need not be the same points of their work.
+    SomeRanks,
+    /// Nobody: they are the first rank's repeats, and the others' are cut at the same times.
+    Repetition,
 }
 
 /// What many events have in common.
@@ -241,6 +255,26 @@ impl Timeline {
     pub fn group_tracks(&self) -> Vec<Vec<usize>> {
         let tracks = |group: &Group| group.ranks.iter().filter_map(|&rank| self.track_of(rank)).collect();
         self.groups.iter().map(tracks).collect()
+    }
+
+    /// A profile of MPI calls does not.
+    pub fn records_compute(&self) -> bool {
+        !self.warnings.contains(&Warning::MpiCalls)
+    }
+
+    /// Whether a `period` on the shared axis lies within `window`, and holds none of the track's gaps.
+    pub fn is_evidence(&self, track: &Track, period: Span, window: Span) -> bool {
+        let is_clear = track.gaps.iter().all(|&gap| !self.aligned(track, gap).overlaps(period));
+        is_clear && window.contains(period.start) && window.contains(period.end)
+    }
+
+    pub fn has_unplaced_traffic(&self) -> bool {
+        self.warnings.iter().any(Warning::leaves_traffic_unplaced)
+    }
+
+    /// Whether some rank's record stops short, as when it was killed.
+    pub fn ends_early(&self) -> bool {
+        self.warnings.iter().any(|warning| matches!(warning, Warning::Incomplete { .. }))
     }
 
     /// Whether some rank is known to have no file.

@@ -1,23 +1,21 @@
 //! Which groups' members do the same work. Stages of a pipeline do not, so no group that could reach across them counts.
 
-use super::stretches::Meetings;
+use super::intervals::GroupRecord;
 use crate::analysis::sets::Sets;
 use crate::trace::{Timeline, Track};
 
 /// `tracks` has each group's.
-pub fn groups(timeline: &Timeline, meetings: &Meetings, tracks: &[Vec<usize>]) -> Vec<usize> {
+pub fn groups(timeline: &Timeline, records: &[GroupRecord], tracks: &[Vec<usize>]) -> Vec<usize> {
     let mut pipelines = Sets::new(timeline.tracks.len());
-    for (group, members) in meetings.groups.iter().zip(tracks) {
+    for (group, members) in records.iter().zip(tracks) {
         if let (1.., &[a, b]) = (group.pair_exchanges, &members[..]) {
             pipelines.join(a, b);
         }
     }
     // What was inferred from sends alone may be the pairs of several pipelines that keep pace.
-    let only_sends = |group: usize| {
-        timeline.groups[group].inferred && meetings.groups[group].maybe_sends == meetings.groups[group].collectives
-    };
-    let mut candidates: Vec<usize> =
-        (0..tracks.len()).filter(|&group| meetings.groups[group].collectives > 0).collect();
+    let only_sends =
+        |group: usize| timeline.groups[group].inferred && records[group].maybe_sends == records[group].collectives;
+    let mut candidates: Vec<usize> = (0..tracks.len()).filter(|&group| records[group].collectives > 0).collect();
     if !candidates.iter().all(|&group| only_sends(group)) {
         candidates.retain(|&group| !only_sends(group));
     }
@@ -33,7 +31,7 @@ pub fn groups(timeline: &Timeline, meetings: &Meetings, tracks: &[Vec<usize>]) -
         stages.dedup();
         // Where pipelines are not known, only a rank's busiest group is sure to lie within its stage:
         // those that reach across, for tied embeddings or the gradient norm, meet once an iteration.
-        let count = |group: usize| meetings.groups[group].collectives;
+        let count = |group: usize| records[group].collectives;
         let is_busiest = |&track: &usize| {
             groups_of[track].iter().all(|&other| tracks[other] == *members || 2 * count(group) > 3 * count(other))
         };
@@ -41,7 +39,9 @@ pub fn groups(timeline: &Timeline, meetings: &Meetings, tracks: &[Vec<usize>]) -
             && (!members.iter().any(|&track| has_unknown_sends[track])
                 || (are_all_in_one && members.iter().all(is_busiest)))
     };
-    candidates.into_iter().filter(is_comparable).collect()
+    let comparable: Vec<usize> = candidates.iter().copied().filter(is_comparable).collect();
+    // The ranks of a solver swap halos with their neighbours, and are no stages for that.
+    if comparable.is_empty() && !timeline.records_compute() { candidates } else { comparable }
 }
 
 /// Whether a good part of its sends are unmatched, or in a group that inference alone made of them.

@@ -2,16 +2,23 @@
 
 mod comparable;
 mod healing;
+mod intervals;
+mod pace;
 mod peers;
 mod planned;
-mod stretches;
+mod stages;
+mod stalls;
+mod standing;
+mod thresholds;
+mod unrecorded;
+mod work;
 
 use anyhow::Result;
 use serde::Serialize;
 
 pub use self::healing::Healing;
-use self::stretches::Meetings;
-use super::sweep::Collective;
+use self::intervals::GroupRecord;
+use super::sweep::{Collective, RankTimes};
 use crate::trace::{Timeline, Warning, Work};
 use crate::units::{Nanos, Span};
 
@@ -33,7 +40,11 @@ pub struct Suspect {
     pub kind: Lateness,
     /// Its own work's time over a healthy rank's, stalls apart.
     pub factor: f64,
+    /// Where it was healthy before that step.
+    pub from_step: Option<u64>,
     pub stalls: Stalls,
+    /// Whether it is named for its stalls alone.
+    pub only_stalls: bool,
     /// The share by which all its own work was too long.
     pub excess: f64,
     pub healing: Healing,
@@ -48,6 +59,10 @@ pub struct Blame {
     pub peers: Vec<usize>,
     /// Whether some rank could be neither named nor cleared. A warning says why.
     pub in_doubt: bool,
+    /// Whether ranks wait for a suspect outside any recorded communication, which a replay would take for work.
+    pub has_unrecorded_waits: bool,
+    /// When the last rank that was slow at first had warmed up.
+    pub start_up_ends: Option<Nanos>,
     pub warnings: Vec<Warning>,
 }
 
@@ -67,30 +82,29 @@ impl Blame {
 /// What is gathered while the collectives go by.
 pub enum Evidence {
     /// A proxy's compute has a plan to be held against, so it needs no peers.
-    Planned {
-        oversubscribed: bool,
-    },
-    Peers(Meetings),
+    Planned { oversubscribed: bool },
+    /// For each group.
+    Peers(Vec<GroupRecord>),
 }
 
 impl Evidence {
     pub fn new(timeline: &Timeline) -> Self {
         match timeline.work {
             Work::Emulated { oversubscribed } => Self::Planned { oversubscribed },
-            Work::Profiled => Self::Peers(Meetings::new(timeline)),
+            Work::Profiled => Self::Peers(vec![GroupRecord::default(); timeline.groups.len()]),
         }
     }
 
     pub fn add(&mut self, timeline: &Timeline, collective: &Collective<'_>) {
-        if let Self::Peers(meetings) = self {
-            meetings.add(timeline, collective);
+        if let Self::Peers(records) = self {
+            records[collective.group as usize].add(timeline, collective);
         }
     }
 
-    pub fn judge(self, timeline: &Timeline, window: Span) -> Result<Blame> {
+    pub fn judge(self, timeline: &Timeline, times: &[RankTimes], window: Span) -> Result<Blame> {
         let mut blame = match self {
             Self::Planned { oversubscribed } => planned::judge(timeline, window, oversubscribed)?,
-            Self::Peers(meetings) => peers::judge(timeline, &meetings)?,
+            Self::Peers(records) => peers::judge(timeline, &records, times, window)?,
         };
         blame.peers.extend(blame.peers.len()..timeline.tracks.len());
         blame.suspects.sort_by(|a, b| b.excess.total_cmp(&a.excess));

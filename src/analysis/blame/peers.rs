@@ -3,170 +3,307 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::stretches::{FEWEST_COLLECTIVES, Meetings, Standing};
-use super::{Blame, Healing, Lateness, Stalls, Suspect, comparable};
+use super::intervals::{self, GroupRecord, Interval};
+use super::stalls::{self, Pattern};
+use super::standing::{self, Standing};
+use super::thresholds::*;
+use super::unrecorded::{self, Late};
+use super::{Blame, Healing, Lateness, Stalls, Suspect, comparable, stages, work};
 use crate::analysis::sets::Sets;
-use crate::stats::{median, quantile_of};
-use crate::text::rank_list;
-use crate::trace::{Timeline, Warning};
-use crate::units::Nanos;
+use crate::analysis::sweep::RankTimes;
+use crate::text::{counted, rank_list};
+use crate::trace::{StepSource, Timeline, Warning};
+use crate::units::{Nanos, Rank, Span};
 
-/// Healthy GPUs differ by a few percent. Beyond this share a rank is slow, whatever its peers' spread.
-const SURELY_SLOW: f64 = 0.05;
-/// Among enough peers that agree closely, a rank is slow from this share and this many times their spread.
-const BARELY_SLOW: f64 = 0.01;
-const SPREADS: f64 = 8.0;
-const FEWEST_FOR_SPREAD: usize = 3;
-const STANDARD_ERRORS: f64 = 4.0;
-/// A rank's stalls count only if they are this many times a typical peer's.
-const TIMES_PEERS_STALLS: f64 = 4.0;
-/// On a noisy machine some rank is always the unluckiest. So they must also be this many times
-/// as long as a typical peer's worst delay, or this many times as frequent as its stalls.
-const TIMES_PEERS_WORST: f64 = 3.0;
-const TIMES_AS_OFTEN: u64 = 10;
+/// What is found of one rank.
+enum Finding<'a> {
+    /// Its own time is too long in every step.
+    Slow(&'a Standing<'a>),
+    /// Its compute is, while its peers idle as long outside any recorded communication.
+    SlowAmidIdle(&'a Standing<'a>),
+    Stalling(&'a Standing<'a>, Pattern),
+    MoreWork,
+    /// It is slower than its peers, but their times scatter too much to say that it always is.
+    Unsure(&'a Standing<'a>),
+    Cleared(f64),
+    Unjudged,
+}
 
-pub fn judge(timeline: &Timeline, meetings: &Meetings) -> Result<Blame> {
+/// `records` has each group's, and `times` each track's.
+pub fn judge(timeline: &Timeline, records: &[GroupRecord], times: &[RankTimes], window: Span) -> Result<Blame> {
     let tracks = timeline.group_tracks();
-    let comparable = comparable::groups(timeline, meetings, &tracks);
-    let groups: Vec<Vec<Standing>> =
-        comparable.par_iter().filter_map(|&group| meetings.groups[group].standings(&tracks[group])).collect();
+    let comparable = comparable::groups(timeline, records, &tracks);
+    let intervals_of = |&group: &usize| intervals::of(timeline, &records[group], &tracks[group], times, window);
+    let intervals: Vec<Vec<Interval>> = comparable.par_iter().map(intervals_of).collect();
+    let groups: Vec<Vec<Standing>> = comparable
+        .par_iter()
+        .zip(&intervals)
+        .map(|(&group, intervals)| standing::of(&tracks[group], intervals))
+        .collect();
     let mut standings: Vec<Vec<&Standing>> = vec![Vec::new(); timeline.tracks.len()];
-    let mut sets = Sets::new(timeline.tracks.len());
-    for group in &groups {
-        for standing in group {
-            standings[standing.track].push(standing);
-            sets.join(group[0].track, standing.track);
-        }
-    }
-    let speeds = solve(&groups, timeline.tracks.len());
-    let mut blame =
-        Blame { peers: (0..timeline.tracks.len()).map(|track| sets.find(track)).collect(), ..Blame::default() };
-    for set in sets.linked() {
-        judge_set(timeline, &set, &speeds, &standings, &mut blame)?;
-    }
+    groups.iter().flatten().for_each(|standing| standings[standing.track].push(standing));
+    // Every group of a rank sees its stalls. The one that sees most has them apart from noise.
+    let clearest: Vec<&Standing> =
+        standings.iter().filter_map(|own| own.iter().copied().max_by_key(|one| one.stalled())).collect();
+    let findings: Vec<Finding> = standings.par_iter().map(|own| find(timeline, own, &clearest)).collect();
 
-    let unjudged = timeline.tracks.iter().zip(&standings).filter(|(_, standings)| standings.is_empty());
-    let unjudged: Vec<_> = unjudged.map(|(track, _)| track.rank).collect();
+    let mut blame = Blame { peers: peers(timeline, &comparable, &tracks), ..Blame::default() };
+    name_suspects(timeline, &findings, times, &mut blame)?;
+    name_slow_stages(timeline, window, times, &mut blame);
+    note_the_rest(timeline, &findings, &clearest, &mut blame);
+    note_fast_ranks(&groups, &mut blame);
+    let unjudged = ranks_where(timeline, &findings, |finding| matches!(finding, Finding::Unjudged));
+    let is_named = |rank: &Rank| blame.suspects.iter().any(|suspect| timeline.tracks[suspect.track].rank == *rank);
+    let unjudged: Vec<Rank> = unjudged.into_iter().filter(|rank| !is_named(rank)).collect();
     if !unjudged.is_empty() {
-        let why = if meetings.groups.iter().all(|group| group.collectives + group.pair_exchanges == 0) {
-            "no collective was matched".to_owned()
-        } else if comparable.is_empty() {
-            "no other rank is known to do the same work. Among ranks that send to each other, as a pipeline's do, \
-             a slow rank looks like a heavy stage. Profile with 2 or more data- or tensor-parallel ranks"
-                .to_owned()
-        } else {
-            format!(
-                "that takes {FEWEST_COLLECTIVES} collectives with ranks that do the same work, 3 of which all of them \
-                 wait for. Capture more iterations"
-            )
-        };
+        let why = why_unjudged(timeline, records, comparable.is_empty());
         blame.doubt(format!("{} can be neither named nor cleared: {why}", rank_list(unjudged)));
     }
     Ok(blame)
 }
 
-/// Each track's log slowness, by least squares over all groups. Only differences within a linked set mean anything.
-fn solve(groups: &[Vec<Standing>], tracks: usize) -> Vec<f64> {
-    let mut slowness = vec![0.0; tracks];
-    for _ in 0..1000 {
-        let mut sums = vec![(0.0, 0.0); tracks];
-        for group in groups {
-            let level = group.iter().map(|one| slowness[one.track] - one.ratio.ln()).sum::<f64>() / group.len() as f64;
-            for one in group {
-                sums[one.track].0 += level + one.ratio.ln();
-                sums[one.track].1 += 1.0;
-            }
-        }
-        let mut moved = 0f64;
-        for (old, (sum, count)) in slowness.iter_mut().zip(sums).filter(|(_, (_, count))| *count > 0.0) {
-            moved = moved.max((sum / count - std::mem::replace(old, sum / count)).abs());
-        }
-        if moved < 1e-7 {
-            break;
-        }
+/// For each track, the first that is known to do the same work.
+fn peers(timeline: &Timeline, comparable: &[usize], tracks: &[Vec<usize>]) -> Vec<usize> {
+    let mut sets = Sets::new(timeline.tracks.len());
+    for members in comparable.iter().map(|&group| &tracks[group]) {
+        members.iter().for_each(|&track| sets.join(members[0], track));
     }
-    slowness
+    (0..timeline.tracks.len()).map(|track| sets.find(track)).collect()
 }
 
-fn stalls_of(standing: &Standing) -> Stalls {
-    Stalls { count: standing.stalls.len() as u64, total: standing.stalls.iter().map(|stall| stall.lost).sum() }
-}
-
-fn judge_set(
-    timeline: &Timeline,
-    set: &[usize],
-    slowness: &[f64],
-    standings: &[Vec<&Standing>],
-    blame: &mut Blame,
-) -> Result<()> {
-    // Ranks fall behind and hardly ever get ahead, so the fast ones say what healthy is.
-    let all = || set.iter().map(|&track| slowness[track]);
-    let fast = quantile_of(all(), 0.125).unwrap_or(0.0);
-    let healthy: Vec<f64> = all().filter(|slowness| slowness - fast <= SURELY_SLOW.ln_1p()).collect();
-    let level = median(healthy.iter().copied()).unwrap_or(fast);
-    let spread = median(healthy.iter().map(|slowness| (slowness - level).abs())).unwrap_or(0.0);
-    let slow_from = match healthy.len() {
-        0..=FEWEST_FOR_SPREAD => SURELY_SLOW,
-        _ => (SPREADS * spread).clamp(BARELY_SLOW, SURELY_SLOW),
+/// `own` are one rank's standings, and `clearest` has one of each judged rank, in order of track.
+fn find<'a>(timeline: &Timeline, own: &[&'a Standing<'a>], clearest: &[&'a Standing<'a>]) -> Finding<'a> {
+    let slowest = |of: &dyn Fn(&Standing) -> Option<f64>| {
+        own.iter().filter_map(|&one| Some((of(one)?, one))).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, one)| one)
     };
-    // Every group of a rank sees its stalls. The one that sees most has them apart from noise.
-    let clearest = |track: usize| standings[track].iter().copied().max_by_key(|standing| stalls_of(standing).total);
-    let usual_stalls = median(set.iter().filter_map(|&track| Some(stalls_of(clearest(track)?).total)));
-
-    let usual_count = median(set.iter().filter_map(|&track| Some(clearest(track)?.stalls.len() as u64))).unwrap_or(0);
-    let usual_worst =
-        median(set.iter().filter_map(|&track| standings[track].iter().map(|standing| standing.worst).min()));
-    // Where groups are in doubt, so are the meetings that stalls are measured between.
-    let is_partial = timeline
-        .warnings
-        .iter()
-        .any(|warning| matches!(warning, Warning::GroupsUndecided { .. } | Warning::MissingPartners(_)));
-    let named_before = blame.suspects.len();
-    for (track, standing) in set.iter().filter_map(|&track| Some((track, clearest(track)?))) {
-        let rank = timeline.tracks[track].rank;
-        let factor = (slowness[track] - level).exp();
-        let noise = standings[track].iter().map(|standing| standing.noise).fold(f64::INFINITY, f64::min);
-        let is_slow = factor - 1.0 > slow_from.max(STANDARD_ERRORS * noise);
-
-        let stalls = stalls_of(standing);
-        let stalled = stalls.total.as_f64() / (standing.own - stalls.total).max(Nanos(1)).as_f64();
-        let stands_out = stalls.total > usual_stalls.unwrap_or_default().scaled(TIMES_PEERS_STALLS);
-        let least = match stalls.count {
-            0 | 1 => f64::INFINITY,
-            // Without compute events, a thread that waited for a core looks like a stall.
-            _ if !timeline.tracks[track].records_compute() => 0.05,
-            _ if is_partial => 0.02,
-            2 => 0.01,
-            _ => 0.002,
-        };
-        let is_no_luck = stalls.count >= TIMES_AS_OFTEN * (usual_count + 1)
-            || median(standing.stalls.iter().map(|stall| stall.lost))
-                > usual_worst.map(|worst| worst.scaled(TIMES_PEERS_WORST));
-        let may_recur = stands_out && stalled >= least;
-        let recurs = may_recur && is_no_luck;
-
-        if is_slow || recurs {
-            let healed = if is_slow { factor } else { 1.0 };
-            let kind = if recurs && stalled > healed - 1.0 { Lateness::Intermittent } else { Lateness::Steady };
-            let healing = Healing::like_peers(timeline, track, healed, standing.stalls.clone())?;
-            let excess = healed * (1.0 + stalled) - 1.0;
-            blame.suspects.push(Suspect { track, kind, factor, stalls, excess, healing });
-        } else if may_recur && stalled >= 0.01 {
-            blame.doubt(format!(
-                "rank {rank} stalled for {} in all, but its peers have such delays too. Capture more iterations",
-                stalls.total
-            ));
-        } else if factor - 1.0 > SURELY_SLOW {
-            blame.doubt(format!(
-                "rank {rank}'s own work took {factor:.2} times its peers', which is within the noise. Capture more iterations"
-            ));
+    let Some(worst) = slowest(&|one| Some(one.own.factor)) else { return Finding::Unjudged };
+    let has_more_work =
+        |one: &Standing, lost| work::explains(timeline, one, &Vec::from_iter(0..one.intervals.len()), lost);
+    if let Some(one) = slowest(&|one| is_slow(timeline, one).then_some(one.own.factor)) {
+        return if has_more_work(one, one.own_excess()) { Finding::MoreWork } else { Finding::Slow(one) };
+    }
+    if let Some(one) = slowest(&|one| is_slow_amid_idle(timeline, one).then_some(one.compute.factor)) {
+        return if has_more_work(one, one.compute_excess()) { Finding::MoreWork } else { Finding::SlowAmidIdle(one) };
+    }
+    let one = clearest[clearest.partition_point(|other| other.track < worst.track)];
+    if let Some(pattern @ (Pattern::Recurring | Pattern::LastingFrom(_))) = stalls::pattern(one, clearest) {
+        let stalled: Vec<usize> = one.stalls.iter().map(|stall| stall.interval).collect();
+        return if work::explains(timeline, one, &stalled, one.stalled()) {
+            Finding::MoreWork
         } else {
-            blame.clear(track, factor);
-            blame
-                .warnings
-                .extend((stands_out && stalled >= 0.01).then_some(Warning::SingleStall { rank, length: stalls.total }));
+            Finding::Stalling(one, pattern)
+        };
+    }
+    match worst.own.factor {
+        factor if factor <= 1.0 + SLOW_SHARE => Finding::Cleared(factor),
+        _ if has_more_work(worst, worst.own_excess()) => Finding::MoreWork,
+        _ => Finding::Unsure(worst),
+    }
+}
+
+fn is_slow(timeline: &Timeline, one: &Standing) -> bool {
+    let is_on_gpu = timeline.tracks[one.track].device.is_some();
+    let has_slow_kernels =
+        is_on_gpu && one.compute.is_significant() && one.compute.factor > 1.0 + one.compute.slow_share_if_exact;
+    (one.own.is_significant() && one.own.factor > 1.0 + SLOW_SHARE)
+        || (has_slow_kernels && one.own_excess() >= one.compute_excess().scaled(EXPLAINED_SHARE))
+}
+
+fn is_slow_amid_idle(timeline: &Timeline, one: &Standing) -> bool {
+    timeline.records_compute()
+        && one.compute.is_significant()
+        && one.compute_excess() > one.own_time.scaled(SLOW_SHARE)
+        && one.own_excess() < one.compute_excess().scaled(EXPLAINED_SHARE)
+}
+
+fn name_suspects(timeline: &Timeline, findings: &[Finding], times: &[RankTimes], blame: &mut Blame) -> Result<()> {
+    let waiting = unrecorded::waiting(&Vec::from_iter(findings.iter().filter_map(lateness)), times);
+    let mut in_unrecorded_waits: Vec<usize> = waiting.clone();
+    for finding in findings {
+        let (one, kind, factor, from_step) = match *finding {
+            Finding::Slow(one) => (one, kind_of_slow(one), one.own.factor, None),
+            Finding::SlowAmidIdle(one) => {
+                in_unrecorded_waits.extend(one.tracks.iter().filter(|&&peer| peer != one.track));
+                (one, Lateness::Steady, one.compute.factor, None)
+            }
+            Finding::Stalling(one, Pattern::LastingFrom(first)) => {
+                (one, Lateness::Steady, factor_from(one, first), one.stalls[first].step)
+            }
+            Finding::Stalling(one, _) => (one, Lateness::Intermittent, one.own.factor, None),
+            _ => continue,
+        };
+        if !waiting.contains(&one.track) {
+            let only_stalls = matches!(finding, Finding::Stalling(..));
+            let (healed, stalls) = (
+                if only_stalls { 1.0 } else { factor },
+                Stalls { count: one.stalls.len() as u64, total: one.stalled() },
+            );
+            let healing =
+                Healing::like_peers(timeline, one.track, healed, one.stalls.iter().map(|one| one.stall).collect())?;
+            let excess = healed * (1.0 + stalled_share(one)) - 1.0;
+            blame.suspects.push(Suspect {
+                track: one.track,
+                kind,
+                factor,
+                from_step,
+                stalls,
+                only_stalls,
+                excess,
+                healing,
+            });
         }
     }
-    blame.warnings.extend((2 * (blame.suspects.len() - named_before) > set.len()).then_some(Warning::MostRanksSlow));
+    in_unrecorded_waits.sort_unstable();
+    in_unrecorded_waits.dedup();
+    blame.has_unrecorded_waits = !in_unrecorded_waits.is_empty();
+    let ranks = in_unrecorded_waits.into_iter().map(|track| timeline.tracks[track].rank).collect();
+    blame.warnings.extend(blame.has_unrecorded_waits.then_some(Warning::UnrecordedWaits(ranks)));
     Ok(())
+}
+
+fn lateness(finding: &Finding) -> Option<Late> {
+    let (Finding::Slow(one) | Finding::SlowAmidIdle(one) | Finding::Stalling(one, _)) = finding else { return None };
+    let compute_stalls = Nanos::from_f64(one.compute.stalls.iter().map(|(_, lost)| lost).sum());
+    let compute_excess = one.compute_excess() + compute_stalls;
+    Some(Late { track: one.track, excess: (one.own_excess() + one.stalled()).max(compute_excess), compute_excess })
+}
+
+fn stalled_share(one: &Standing) -> f64 {
+    one.stalled().as_f64() / (one.own_time - one.stalled()).max(Nanos(1)).as_f64()
+}
+
+/// By whichever costs more.
+fn kind_of_slow(one: &Standing) -> Lateness {
+    if one.stalls.len() >= MIN_STALLS && one.stalled() > one.own_excess() {
+        Lateness::Intermittent
+    } else {
+        Lateness::Steady
+    }
+}
+
+/// Of the intervals from that of its stall number `first`.
+fn factor_from(one: &Standing, first: usize) -> f64 {
+    let stalls = one.stalls[first..].iter().map(|placed| placed.stall);
+    let (own, lost) =
+        (stalls.clone().map(|stall| stall.within.length()).sum::<Nanos>(), stalls.map(|stall| stall.lost).sum());
+    own.as_f64() / (own - lost).max(Nanos(1)).as_f64()
+}
+
+fn name_slow_stages(timeline: &Timeline, window: Span, times: &[RankTimes], blame: &mut Blame) {
+    for (track, of_kernels) in stages::slow_tracks(timeline, &blame.peers, window) {
+        let steps = times[track].steps();
+        let (own, compute) = steps.fold((0.0, 0.0), |(own, compute), (period, spent)| {
+            (own + (period.length() - spent.blocked).as_f64(), compute + spent.compute.as_f64())
+        });
+        let factor = own / (own - compute + compute / of_kernels);
+        let healing = Healing::LikePeers { factor, stalls: Vec::new() };
+        blame.suspects.retain(|suspect| suspect.track != track);
+        let (kind, stalls) = (Lateness::Steady, Stalls::default());
+        blame.suspects.push(Suspect {
+            track,
+            kind,
+            factor,
+            from_step: None,
+            stalls,
+            only_stalls: false,
+            excess: factor - 1.0,
+            healing,
+        });
+    }
+}
+
+fn ranks_where(timeline: &Timeline, findings: &[Finding], is_wanted: impl Fn(&Finding) -> bool) -> Vec<Rank> {
+    timeline
+        .tracks
+        .iter()
+        .zip(findings)
+        .filter(|(_, finding)| is_wanted(finding))
+        .map(|(track, _)| track.rank)
+        .collect()
+}
+
+fn note_the_rest(timeline: &Timeline, findings: &[Finding], clearest: &[&Standing], blame: &mut Blame) {
+    let mut unsure: Vec<&Standing> = Vec::new();
+    for (track, finding) in findings.iter().enumerate() {
+        match *finding {
+            Finding::Cleared(factor) => blame.clear(track, factor),
+            Finding::Unsure(one) => unsure.push(one),
+            _ => {}
+        }
+    }
+    if let Some(one) = unsure.into_iter().max_by(|a, b| a.own.factor.total_cmp(&b.own.factor)) {
+        blame.doubt(within_the_noise(timeline, one));
+    }
+    let busier = ranks_where(timeline, findings, |finding| matches!(finding, Finding::MoreWork));
+    blame.in_doubt |= !busier.is_empty();
+    blame.warnings.extend((!busier.is_empty()).then_some(Warning::MoreWork(busier)));
+
+    let is_unnamed = |one: &&&Standing| matches!(findings[one.track], Finding::Cleared(_) | Finding::Unsure(_));
+    let mut stalled: Vec<&&Standing> =
+        clearest.iter().filter(is_unnamed).filter(|one| stalled_share(one) >= NOTED_STALL_SHARE).collect();
+    stalled.sort_by_key(|one| std::cmp::Reverse(one.stalled()));
+    stalled.into_iter().take(MAX_NOTES).for_each(|one| note_stalls(timeline, one, clearest, blame));
+}
+
+fn note_stalls(timeline: &Timeline, one: &Standing, clearest: &[&Standing], blame: &mut Blame) {
+    let (rank, length) = (timeline.tracks[one.track].rank, one.stalled());
+    match stalls::pattern(one, clearest) {
+        Some(Pattern::StartUp(intervals)) if 2 * intervals >= one.intervals.len() => blame.doubt(format!(
+            "rank {rank} lost {length} in the first {intervals} of {}, and then recovered. If that was warm-up, capture later steps",
+            counted(one.intervals.len(), "step")
+        )),
+        Some(Pattern::StartUp(intervals)) => {
+            blame.start_up_ends = blame.start_up_ends.max(Some(one.stalls[intervals - 1].period.end));
+            blame.warnings.push(Warning::StartUp { rank, length });
+        }
+        _ => {
+            let step = one.stalls.iter().max_by_key(|placed| placed.stall.lost).and_then(|placed| placed.step);
+            blame.warnings.push(Warning::SingleStall { rank, length, step });
+        }
+    }
+}
+
+fn within_the_noise(timeline: &Timeline, one: &Standing) -> String {
+    let (track, times) = (&timeline.tracks[one.track], one.own.times_as_long_to_tell());
+    let capture = match track.steps.len() {
+        0 => format!("a capture {times} times as long"),
+        steps => format!("a capture of {} steps", steps as f64 * times),
+    };
+    format!(
+        "rank {}'s own work took {:.2} times its peers', which is within the noise. If it stays that slow, {capture} will name it",
+        track.rank, one.own.factor
+    )
+}
+
+fn note_fast_ranks(groups: &[Vec<Standing>], blame: &mut Blame) {
+    let is_fast = |one: &Standing| one.own.is_significant() && one.own.factor * (1.0 + SLOW_SHARE) < 1.0;
+    blame.warnings.extend(groups.iter().flatten().any(is_fast).then_some(Warning::MostRanksSlow));
+}
+
+fn why_unjudged(timeline: &Timeline, records: &[GroupRecord], lacks_peers: bool) -> String {
+    if records.iter().all(|group| group.collectives + group.pair_exchanges == 0) {
+        return "no collective was matched".to_owned();
+    }
+    if lacks_peers {
+        let remedy = match timeline.lacks_ranks() {
+            true => "Give every rank's file",
+            false if records.iter().all(|group| group.collectives == 0) || !timeline.has_unplaced_traffic() => {
+                "Profile with 2 or more data- or tensor-parallel ranks"
+            }
+            false => "Record the groups, so that its stages are known",
+        };
+        return format!(
+            "no other rank is known to do the same work. Among ranks that send to each other, as a pipeline's do, a slow \
+             rank looks like a heavy stage. {remedy}"
+        );
+    }
+    match timeline.step_source {
+        StepSource::EveryRank => format!(
+            "one whole step cannot tell a slow rank from a heavy batch. Capture {ADVISED_STEPS} steps or more, the same on every rank"
+        ),
+        _ => format!(
+            "too few collectives make all ranks that do the same work wait, and not every rank marks its steps. Capture \
+             {ADVISED_STEPS} steps or more, and mark them with `profiler.step()` or an NVTX range named `step N`"
+        ),
+    }
 }

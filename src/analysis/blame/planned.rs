@@ -10,8 +10,9 @@ use hdrhistogram::Histogram;
 use rayon::prelude::*;
 
 use super::{Blame, Healing, Lateness, Stalls, Suspect};
+use crate::analysis::loss::MAX_HEALTHY_LOSS;
 use crate::stats::{keep_sampling, quantile_of, weighted_quantile};
-use crate::text::rank_list;
+use crate::text::{percent, rank_list};
 use crate::trace::{Timeline, Track, Warning};
 use crate::units::{Nanos, OpKind, Span};
 
@@ -189,12 +190,26 @@ pub fn judge(timeline: &Timeline, window: Span, oversubscribed: bool) -> Result<
             Lateness::Intermittent
         } else {
             let rank = timeline.tracks[track].rank;
-            blame.warnings.extend((stalled >= 0.01).then_some(Warning::SingleStall { rank, length: stalls.total }));
+            blame.warnings.extend((stalled >= 0.01).then_some(Warning::SingleStall {
+                rank,
+                length: stalls.total,
+                step: None,
+            }));
             blame.clear(track, factor);
             continue;
         };
         let excess = (factor - 1.0).max(stalled);
-        blame.suspects.push(Suspect { track, kind, factor, stalls, excess, healing: Healing::ToPlan });
+        let only_stalls = !is_slow(record);
+        blame.suspects.push(Suspect {
+            track,
+            kind,
+            factor,
+            from_step: None,
+            stalls,
+            only_stalls,
+            excess,
+            healing: Healing::ToPlan,
+        });
     }
     if blame.suspects.is_empty() && TIMES_NOISE * noise > 0.2 {
         blame.doubt(format!(
@@ -202,6 +217,16 @@ pub fn judge(timeline: &Timeline, window: Span, oversubscribed: bool) -> Result<
              a core, or lengthen compute with --forward-ms and --backward-ms",
             100.0 * noise
         ));
+    }
+    // Ranks that all stall set each other's bar.
+    let stalled = |record: &Record| record.stalls_over(shortest).total.as_f64() / record.planned.max(Nanos(1)).as_f64();
+    let lost = seen.iter().map(|&track| stalled(&records[track])).fold(0.0, f64::max);
+    if blame.suspects.is_empty() && !oversubscribed && lost > MAX_HEALTHY_LOSS {
+        blame.in_doubt = true;
+        blame.warnings.push(Warning::TimeLost(format!(
+            "stalls add up to {} to a rank's compute, and no one rank is shown to be at fault. Look for other work on the hosts",
+            percent(lost)
+        )));
     }
     Ok(blame)
 }

@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Run;
-use super::iterations::{self, Beat};
 use super::sample::Sample;
+use crate::analysis::steps::Steps;
 use crate::analysis::sweep::each_collective;
+use crate::stats::median;
 use crate::trace::summary::Summary;
 use crate::trace::{Timeline, Warning, Work};
 use crate::units::{Nanos, OpKind, Span};
@@ -47,23 +48,19 @@ pub struct Figures {
     /// The name, group size and message size of each of the first rank's collectives.
     pub traffic: BTreeSet<(String, usize, Option<u64>)>,
     pub samples: BTreeMap<Key, Sample>,
-    /// Whether its own rhythm differs from that by which it was cut.
-    pub is_off_beat: bool,
+    /// Where steps were found from repetition: how many collectives the first rank has in one.
+    pub collectives_per_repeat: Option<u32>,
     pub warnings: Vec<Warning>,
 }
 
 impl Figures {
-    pub fn of(run: &Run, beat: &mut Option<Beat>) -> Result<Self> {
+    pub fn of(run: &Run) -> Result<Self> {
         let mut figures = Self::default();
         if let Some(timeline) = &run.timeline {
-            figures.add_timeline(timeline, beat)?;
+            figures.add_timeline(timeline)?;
         }
-        match (&run.summary, &run.timeline) {
-            (Some(summary), _) => figures.add_summary(summary),
-            (None, Some(timeline)) if timeline.work != Work::Profiled => {
-                figures.set(Metric::IterationNs, iterations::slowest_times(timeline)?.into_iter());
-            }
-            (None, _) => {}
+        if let Some(summary) = &run.summary {
+            figures.add_summary(summary);
         }
         Ok(figures)
     }
@@ -89,28 +86,25 @@ impl Figures {
         }
     }
 
-    fn add_timeline(&mut self, timeline: &Timeline, beat: &mut Option<Beat>) -> Result<()> {
+    fn add_timeline(&mut self, timeline: &Timeline) -> Result<()> {
         self.ranks = timeline.world_size.map_or(timeline.tracks.len(), |size| size as usize);
-        let (borders, is_off_beat) = iterations::borders(timeline, beat)?;
-        self.is_off_beat = is_off_beat;
-        let whole = || borders.windows(2);
-        // A proxy's first and last iterations have no border outside them, and are whole all the same.
-        let is_profile = timeline.work == Work::Profiled;
-        let counted = if is_profile { 1..borders.len() } else { 0..borders.len() + 1 };
-        if is_profile {
-            self.set(Metric::IterationNs, whole().map(|pair| pair[1].at - pair[0].at));
-            self.set(Metric::ExposedNs, whole().map(|pair| pair[1].blocked - pair[0].blocked));
-        }
+        let Steps { all: mut steps, marked } = Steps::of(timeline)?;
+        steps.retain(|step| step.is_whole || timeline.work == Work::Profiled);
+        self.set(Metric::IterationNs, steps.iter().map(|step| step.duration));
 
-        // Where nothing was matched, as before some rank's capture began, the skew is unknown.
-        let mut skews = vec![None::<Nanos>; borders.len() + 1];
+        // Where nothing was matched, as before some rank's capture began, the skew is unknown. The last place is for
+        // what lies in no step.
+        let mut skews = vec![None::<Nanos>; steps.len() + 1];
         // Bytes on the bus, and time, in each iteration.
         let mut transfers: BTreeMap<u32, Vec<(f64, f64)>> = BTreeMap::new();
         let (mut traffic, lacking) = (BTreeSet::new(), timeline.groups_lacking_members());
         // With some of a name's collectives left out, the rest would pass for all.
         let mut spoiled = BTreeSet::new();
         let matched = each_collective(timeline, Span::ALWAYS, |collective| {
-            let iteration = borders.partition_point(|border| border.at <= collective.latest.span.start);
+            let iteration = collective
+                .step(timeline)
+                .and_then(|number| steps.binary_search_by_key(&number, |step| step.number).ok())
+                .unwrap_or(steps.len());
             *skews[iteration].get_or_insert_default() += collective.skew();
             if collective.members[0].track == 0 {
                 let (op, size) = (collective.op, timeline.groups[collective.group as usize].ranks.len());
@@ -125,13 +119,18 @@ impl Figures {
             }
         })?;
         self.warnings.extend(matched.warning());
+        if timeline.work == Work::Profiled {
+            let spent = || matched.times[0].steps().map(|(_, spent)| spent);
+            self.set(Metric::ExposedNs, spent().map(|spent| spent.blocked));
+            self.collectives_per_repeat = median(spent().map(|spent| spent.operations)).filter(|_| !marked);
+        }
         self.traffic =
             traffic.into_iter().map(|(name, size, bytes)| (timeline.names.get(name).to_owned(), size, bytes)).collect();
         if timeline.warnings.iter().any(Warning::leaves_job_partial) {
             let why = "a part of a job is unseen, so its skew is left out, and so is the bandwidth of groups that lack a member";
             self.warnings.push(Warning::TooLittleEvidence(why.to_owned()));
         } else if !self.traffic.is_empty() {
-            self.set(Metric::SkewNs, counted.filter_map(|iteration| skews[iteration]));
+            self.set(Metric::SkewNs, skews[..steps.len()].iter().flatten().copied());
         }
         transfers.retain(|name, _| !spoiled.contains(name));
         for (name, mut each) in transfers {

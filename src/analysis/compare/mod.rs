@@ -2,7 +2,6 @@
 
 mod figures;
 mod gate;
-mod iterations;
 mod sample;
 
 use std::collections::BTreeSet;
@@ -13,7 +12,6 @@ use serde::Serialize;
 use self::figures::Figures;
 pub use self::figures::{Key, Metric};
 pub use self::gate::{Gate, Outcome};
-use self::iterations::Beat;
 use self::sample::{Noise, Sample};
 use super::{Lateness, Options, analyze};
 use crate::text::some_of;
@@ -51,10 +49,7 @@ impl Run {
     }
 
     fn is_complete(&self) -> bool {
-        let ends_early = |timeline: &Timeline| {
-            !timeline.witnesses.is_empty()
-                || timeline.warnings.iter().any(|warning| matches!(warning, Warning::Incomplete { .. }))
-        };
+        let ends_early = |timeline: &Timeline| !timeline.witnesses.is_empty() || timeline.ends_early();
         self.summary
             .as_ref()
             .map_or_else(|| !self.timeline.as_ref().is_some_and(ends_early), |summary| summary.complete)
@@ -89,6 +84,8 @@ pub struct Comparison {
     /// Whether each did all that it was asked to, as far as its files say.
     pub complete: [bool; 2],
     pub iterations: [usize; 2],
+    /// False where they were found from repetition.
+    pub iterations_marked: [bool; 2],
     pub same_workload: bool,
     /// Ranks that stall in one run only. That run's scatter is then theirs, and no noise.
     pub stalling_ranks: [Vec<Rank>; 2],
@@ -100,8 +97,7 @@ pub struct Comparison {
 
 /// `limit` is how many percent slower B may be.
 pub fn compare(runs: &[Run; 2], limit: Option<f64>) -> Result<Comparison> {
-    let mut beat: Option<Beat> = None;
-    let (a, b) = (Figures::of(&runs[0], &mut beat)?, Figures::of(&runs[1], &mut beat)?);
+    let (a, b) = (Figures::of(&runs[0])?, Figures::of(&runs[1])?);
     let iteration = Key::ITERATION;
     let keys: BTreeSet<&Key> = a.samples.keys().chain(b.samples.keys()).chain([&iteration]).collect();
     let changes = |noise: Noise| {
@@ -130,8 +126,7 @@ pub fn compare(runs: &[Run; 2], limit: Option<f64>) -> Result<Comparison> {
     {
         warnings.push(Warning::DifferentHostCounts([a, b]));
     }
-    // Stalls that recur make a rhythm of their own.
-    if b.is_off_beat && stalling_ranks[1].is_empty() {
+    if a.collectives_per_repeat.zip(b.collectives_per_repeat).is_some_and(|(a, b)| a != b) {
         let why = "the collectives of A and B repeat in different rhythms, so what was taken for an iteration may be \
                    more work in one than in the other. Check both iteration times against the job's own log";
         warnings.push(Warning::TooLittleEvidence(why.to_owned()));
@@ -153,6 +148,7 @@ pub fn compare(runs: &[Run; 2], limit: Option<f64>) -> Result<Comparison> {
         stalling_ranks,
         gate,
         iterations: [&a, &b].map(|figures| figures.samples.get(&Key::ITERATION).map_or(0, Sample::len)),
+        iterations_marked: [&a, &b].map(|figures| figures.collectives_per_repeat.is_none()),
         same_workload: differences.is_empty(),
         metrics,
         warnings,

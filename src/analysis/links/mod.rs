@@ -48,6 +48,10 @@ pub struct Links {
 }
 
 impl Links {
+    pub fn clear_slow(&mut self) {
+        (self.slow_groups, self.slow_traffic, self.slow_hosts) = Default::default();
+    }
+
     /// For each track.
     pub fn on_slow_hosts(&self, timeline: &Timeline) -> Vec<bool> {
         let slow = self.slow_hosts.concat();

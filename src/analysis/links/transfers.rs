@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Traffic;
 use crate::analysis::sweep::Collective;
 use crate::stats::{keep_sampling, quantile};
-use crate::trace::Timeline;
+use crate::trace::{Timeline, Work};
 use crate::units::{Nanos, Span};
 
 const AS_OFTEN: f64 = 1.3;
@@ -102,10 +102,11 @@ impl Transfers {
         let members = timeline.group_tracks();
         let (mut sure, mut across_stages) =
             (BTreeMap::<Likeness, Vec<Entry>>::new(), BTreeMap::<Likeness, Vec<Entry>>::new());
-        // Within a host, MPI calls take as long as the scheduler makes them.
-        let uses_links = |group: usize| {
-            hosts[group].len() > 1 || members[group].iter().all(|&track| timeline.tracks[track].records_compute())
+        // Within a host, MPI's and Gloo's calls take as long as the scheduler makes them.
+        let on_gpu = |track: usize| {
+            timeline.work != Work::Profiled || (timeline.records_compute() && timeline.tracks[track].device.is_some())
         };
+        let uses_links = |group: usize| hosts[group].len() > 1 || members[group].iter().all(|&track| on_gpu(track));
         for (group, kinds) in self.groups.iter_mut().enumerate().filter(|(group, _)| uses_links(*group)) {
             for Samples { name, bytes, times, seen, during, spread } in
                 kinds.iter_mut().filter(|kind| kind.times.len() >= FEWEST)

@@ -17,7 +17,7 @@ use super::Findings;
 use super::sweep::Collective;
 use super::sweep::listing::{ListedEvent, each_of_both};
 use crate::trace::Timeline;
-use crate::units::{Nanos, Span};
+use crate::units::{Nanos, OpKind, Span};
 
 /// Bins and heat-map cells, each over all ranks.
 const MOST_BINS: usize = 1 << 19;
@@ -148,7 +148,7 @@ impl Builder<'_> {
         let (track, span) = (event.track as usize, event.span);
         let doing = match event.part {
             Some(part) => Doing::Collective { last_start: part.last_start },
-            None if event.op.kind.is_communication() => Doing::Unmatched,
+            None if event.op.kind != OpKind::Compute => Doing::Unmatched,
             None => Doing::Compute,
         };
         self.splitters[track].add(span, doing);

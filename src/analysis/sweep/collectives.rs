@@ -5,7 +5,8 @@ use std::collections::hash_map::Entry;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Attendance, Visit, each_batch};
+use super::{Attendance, RankTimes, Visit, each_batch};
+use crate::analysis::steps;
 use crate::trace::{Op, Timeline, Warning};
 use crate::units::{Nanos, Span};
 
@@ -51,6 +52,11 @@ impl Collective<'_> {
         skew > timeline.clock_error_between(self.earliest.track, latest.track) && self.members.iter().all(came_before)
     }
 
+    /// That of its last member.
+    pub fn step(&self, timeline: &Timeline) -> Option<u64> {
+        steps::number(timeline, self.latest.track as usize, self.latest.borders_before)
+    }
+
     /// Whether it is a send with its receive.
     pub fn is_pair(&self, timeline: &Timeline) -> bool {
         self.op.kind.is_point_to_point() && timeline.groups[self.group as usize].ranks.len() == 2
@@ -58,14 +64,16 @@ impl Collective<'_> {
 }
 
 /// What became of the communication events within the window.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Default)]
 pub struct Matched {
     pub events: u64,
     pub unmatched: u64,
+    /// For each track, whatever the window.
+    pub times: Vec<RankTimes>,
 }
 
 impl Matched {
-    pub fn warning(self) -> Option<Warning> {
+    pub fn warning(&self) -> Option<Warning> {
         (self.unmatched > 0).then_some(Warning::Unmatched { events: self.unmatched, of: self.events })
     }
 }
@@ -78,7 +86,7 @@ pub enum Outcome<'a> {
 /// Hands out the collectives whose last member starts within `window`, in order of that start.
 pub fn each_collective(timeline: &Timeline, window: Span, mut visit: impl FnMut(&Collective<'_>)) -> Result<Matched> {
     let mut counts = Matched::default();
-    each_outcome(timeline, |outcome| match outcome {
+    let times = each_outcome(timeline, |outcome| match outcome {
         Outcome::Matched(collective) if window.contains(collective.latest.span.start) => {
             counts.events += collective.members.len() as u64;
             visit(collective);
@@ -89,18 +97,18 @@ pub fn each_collective(timeline: &Timeline, window: Span, mut visit: impl FnMut(
         }
         _ => {}
     })?;
-    Ok(counts)
+    Ok(Matched { times, ..counts })
 }
 
 /// Tells what became of every communication event, as soon as that is known.
-pub fn each_outcome(timeline: &Timeline, mut visit: impl FnMut(Outcome<'_>)) -> Result<()> {
+pub fn each_outcome(timeline: &Timeline, mut visit: impl FnMut(Outcome<'_>)) -> Result<Vec<RankTimes>> {
     let op_of = |visit: &Visit| &timeline.tracks[visit.track as usize].ops[visit.op as usize];
     let mut attendance = Attendance::new(timeline);
     let mut open: FxHashMap<(u32, u32), Vec<Visit>> = FxHashMap::default();
     let mut indices: FxHashMap<(u32, u32), u64> = FxHashMap::default();
     let (mut complete, mut spare) = (Vec::new(), Vec::<Vec<Visit>>::new());
     let (group_tracks, mut has_left) = (timeline.group_tracks(), vec![false; timeline.tracks.len()]);
-    each_batch(timeline, |batch| {
+    let times = each_batch(timeline, |batch| {
         for member in batch.iter().filter(|member| op_of(member).kind.is_communication()) {
             let place = op_of(member).channel.map(|channel| (channel, timeline.group_of(channel) as u32));
             let place = place.filter(|&(_, group)| attendance.size(group) > 1);
@@ -152,5 +160,5 @@ pub fn each_outcome(timeline: &Timeline, mut visit: impl FnMut(Outcome<'_>)) -> 
         }
     })?;
     open.values().flatten().for_each(|member| visit(Outcome::Unmatched(member)));
-    Ok(())
+    Ok(times)
 }

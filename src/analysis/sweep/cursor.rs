@@ -1,26 +1,33 @@
 //! Walks one rank's events, and tells its own work from the time that communication held it up.
 //!
 //! Communication *blocks* if it ends while no compute runs: the rank had nothing else to do, and
-//! went on because it ended. All other time is the rank's own, idle gaps included.
+//! went on because it ended. So does a marked wait. All other time is the rank's own, idle gaps included.
 
 use std::collections::VecDeque;
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
-use crate::trace::{Chunks, Event, Timeline, Track};
+use super::times::RankTimes;
+use crate::analysis::steps;
+use crate::trace::{Chunks, Event, Timeline, Track, Work};
 use crate::units::{Nanos, OpKind, Span};
 
 /// Communication that ends less than this after compute does has only hit a gap between kernels.
 const SHORTEST_BLOCK: Nanos = Nanos::micros(20);
 /// Communication that starts this soon after another ends was waiting for it.
 const HAND_OVER: Nanos = Nanos::micros(100);
+/// A kernel that waited for communication may be recorded as starting this long before that ends.
+const MAX_EARLY_START: Nanos = Nanos::micros(20);
+/// The least busy streams, up to this share of a rank's compute together, run beside its work whether it waits or not.
+const MAX_SIDE_SHARE: f64 = 1.0 / 3.0;
 
 /// How far a rank has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     /// The time, less all the time so far that the rank was blocked.
     pub own: Nanos,
-    /// By how much its compute so far exceeded the plan, where there is one.
+    /// By how much its compute so far exceeded the plan. Where there is no plan, that is all of it.
     pub overrun: Nanos,
 }
 
@@ -32,8 +39,10 @@ pub struct Visit {
     pub track: u32,
     pub op: u32,
     pub sequence: u32,
-    /// How many of a proxy's iterations came before it.
-    pub iteration: u32,
+    /// How many borders of steps came before it, as `steps::number` takes them.
+    pub borders_before: u32,
+    /// How many communication events of its track came before it.
+    pub operations_before: u32,
     pub began_at: Position,
     /// Where the rank stood still until this ended, if it did.
     pub blocked_at: Option<Position>,
@@ -45,6 +54,7 @@ pub struct Visit {
 
 struct Pending {
     visit: Visit,
+    is_wait: bool,
     placed: bool,
     ended: bool,
 }
@@ -54,10 +64,17 @@ pub struct Cursor<'a> {
     track: &'a Track,
     index: u32,
     chunks: Option<Chunks<'a>>,
-    /// In order of start. The last is kept back until it is known whether another follows.
+    /// For each op, whether it is compute on a side stream.
+    is_aside: Vec<bool>,
+    /// Only a profile's are kept.
+    times: Option<RankTimes>,
+    /// In order of start.
     pending: VecDeque<Pending>,
+    /// Kept back until it is known whether another follows.
+    last: Option<Visit>,
     open: usize,
-    iteration: u32,
+    boundaries: u32,
+    operations: u32,
     latest_start: Nanos,
     latest_end: Nanos,
     /// When compute stops, as far as is known; and when the compute before the latest did.
@@ -78,9 +95,13 @@ impl<'a> Cursor<'a> {
             track,
             index: index as u32,
             chunks: Some(track.events.chunks()),
+            is_aside: side_ops(track),
+            times: (timeline.work == Work::Profiled).then(|| RankTimes::new(steps::borders(timeline, track))),
             pending: VecDeque::new(),
+            last: None,
             open: 0,
-            iteration: 0,
+            boundaries: 0,
+            operations: 0,
             latest_start: Nanos::MIN,
             latest_end: Nanos::MIN,
             busy_until: Nanos::MIN,
@@ -96,40 +117,63 @@ impl<'a> Cursor<'a> {
     pub fn advance(&mut self, out: &mut VecDeque<Visit>) -> Result<bool> {
         let Some(chunk) = self.chunks.as_mut().and_then(Iterator::next) else {
             self.chunks = None;
-            self.settle(Nanos::MAX);
-            if let Some(last) = self.pending.back_mut() {
-                last.visit.is_last = true;
-            }
-            out.extend(self.pending.drain(..).map(|pending| pending.visit));
+            self.settle(Nanos::MAX, Nanos::ZERO);
+            self.hand_out(out);
+            out.extend(self.last.take().map(|last| Visit { is_last: true, ..last }));
             return Ok(false);
         };
         for event in chunk? {
             self.add(event);
-            while self.pending.len() > 1 && self.pending[0].ended {
-                out.extend(self.pending.pop_front().map(|pending| pending.visit));
-            }
+            self.hand_out(out);
         }
         Ok(true)
     }
 
+    /// Once there are no more visits.
+    pub fn into_times(self) -> RankTimes {
+        let mut times = self.times.unwrap_or_default();
+        times.finish();
+        times
+    }
+
+    #[inline]
+    fn hand_out(&mut self, out: &mut VecDeque<Visit>) {
+        while let Some(&Pending { visit, is_wait, .. }) = self.pending.front().filter(|first| first.ended) {
+            self.pending.pop_front();
+            if !is_wait && let Some(before) = self.last.replace(visit) {
+                out.push_back(before);
+            }
+        }
+    }
+
+    fn add_compute(&mut self, span: Span, planned: Option<Nanos>) {
+        self.settle(span.start, if planned.is_some() { Nanos::ZERO } else { MAX_EARLY_START });
+        let added = Span { start: span.start.max(self.busy_until), end: span.end.max(self.busy_until) };
+        self.busy_before = self.busy_until.min(span.start);
+        self.busy_until = added.end;
+        self.latest_overrun = planned.map_or(added.length(), |planned| span.length() - planned);
+        self.overrun += self.latest_overrun;
+        self.times.iter_mut().for_each(|times| times.add(added, |spent| &mut spent.compute));
+    }
+
     fn add(&mut self, event: Event) {
+        if self.is_aside.get(event.op as usize) == Some(&true) {
+            return;
+        }
         let op = &self.track.ops[event.op as usize];
         let mut span = self.timeline.aligned(self.track, event.span);
         self.latest_start = self.latest_start.max(span.start);
         span = Span { start: self.latest_start, end: span.end.max(self.latest_start) };
         if op.kind == OpKind::Compute {
-            self.settle(span.start);
-            self.busy_before = self.busy_until.min(span.start);
-            self.busy_until = self.busy_until.max(span.end);
-            self.latest_overrun = op.planned.map_or(Nanos::ZERO, |planned| span.length() - planned);
-            self.overrun += self.latest_overrun;
-            return;
+            return self.add_compute(span, op.planned);
         }
         if self.latest_end <= span.start {
-            self.settle(span.start);
+            self.settle(span.start, Nanos::ZERO);
         }
         self.latest_end = self.latest_end.max(span.end);
-        self.iteration += u32::from(op.kind == OpKind::Boundary);
+        self.boundaries += u32::from(op.kind == OpKind::Boundary);
+        let borders_before =
+            self.times.as_ref().map_or(self.boundaries, |times| times.borders_before(span.start) as u32);
         let computing = span.start < self.busy_until;
         let overrun = if computing { self.overrun - self.latest_overrun } else { self.overrun };
         let visit = Visit {
@@ -137,18 +181,25 @@ impl<'a> Cursor<'a> {
             track: self.index,
             op: event.op,
             sequence: event.sequence,
-            iteration: self.iteration,
+            borders_before,
+            operations_before: self.operations,
             began_at: Position { own: span.start, overrun },
             blocked_at: None,
             queued_behind: self.queued_behind(span.start, op.stream, computing),
             is_last: false,
         };
+        let is_wait = op.kind == OpKind::Wait;
+        self.pending.push_back(Pending { visit, is_wait, placed: false, ended: false });
+        self.open += 1;
+        if is_wait {
+            return;
+        }
+        self.operations = self.operations.wrapping_add(1);
+        self.times.iter_mut().for_each(|times| times.spent[borders_before as usize].operations += 1);
         match self.stream_ends.iter_mut().find(|(stream, _)| *stream == op.stream) {
             Some((_, end)) => *end = span.end,
             None => self.stream_ends.push((op.stream, span.end)),
         }
-        self.pending.push_back(Pending { visit, placed: false, ended: false });
-        self.open += 1;
     }
 
     /// Another stream's end counts only under compute; otherwise the whole rank waited for it.
@@ -160,30 +211,59 @@ impl<'a> Cursor<'a> {
         self.stream_ends.iter().filter(hands_over).max_by_key(|(_, end)| *end).map(|(stream, _)| *stream)
     }
 
-    /// Accounts for the time up to `now`. No compute has started since the last call.
-    fn settle(&mut self, now: Nanos) {
+    /// Accounts for the time up to `now`, when compute may start `early`. None has started since the last call.
+    fn settle(&mut self, now: Nanos, early: Nanos) {
         if self.open == 0 {
             return;
         }
         let mut blocked_until = Nanos::MIN;
-        for Pending { visit, placed, ended } in self.pending.iter_mut().filter(|pending| !pending.ended) {
+        for Pending { visit, placed, ended, .. } in self.pending.iter_mut().filter(|pending| !pending.ended) {
             let idle_from = visit.span.start.max(self.busy_until);
             let blocked_before = self.blocked - blocked_until.since(idle_from);
             if !std::mem::replace(placed, true) {
                 visit.began_at.own -= blocked_before;
             }
-            if visit.span.end > now {
+            if visit.span.end.since(now) > early.min(now.since(idle_from)) {
                 continue;
             }
             *ended = true;
             self.open -= 1;
             if visit.span.start >= self.busy_until || visit.span.end - idle_from >= SHORTEST_BLOCK {
                 visit.blocked_at = Some(Position { own: idle_from - blocked_before, overrun: self.overrun });
-                self.blocked += visit.span.end.since(idle_from.max(blocked_until));
+                let start = idle_from.max(blocked_until);
+                let added = Span { start, end: visit.span.end.max(start) };
+                self.blocked += added.length();
+                self.times.iter_mut().for_each(|times| times.add(added, |spent| &mut spent.blocked));
                 blocked_until = blocked_until.max(visit.span.end);
             }
         }
     }
+}
+
+/// For each op of a profile that computes on several streams.
+fn side_ops(track: &Track) -> Vec<bool> {
+    let compute = track.ops.iter().filter(|op| op.kind == OpKind::Compute && op.planned.is_none());
+    let mut streams: FxHashMap<u32, Nanos> = compute.map(|op| (op.stream, Nanos::ZERO)).collect();
+    if streams.len() < 2 {
+        return Vec::new();
+    }
+    let mut of_ops = vec![Nanos::ZERO; track.ops.len()];
+    track.events.loaded().iter().for_each(|event| of_ops[event.op as usize] += event.span.length());
+    for (op, time) in track.ops.iter().zip(of_ops).filter(|(op, _)| op.kind == OpKind::Compute) {
+        *streams.entry(op.stream).or_default() += time;
+    }
+    let mut side: Vec<(Nanos, u32)> = streams.into_iter().map(|(stream, time)| (time, stream)).collect();
+    side.sort_unstable();
+    let mut left = side.iter().map(|&(time, _)| time).sum::<Nanos>().scaled(MAX_SIDE_SHARE);
+    side.retain(|&(time, _)| {
+        left -= time;
+        left >= Nanos::ZERO
+    });
+    track
+        .ops
+        .iter()
+        .map(|op| op.kind == OpKind::Compute && side.iter().any(|&(_, stream)| stream == op.stream))
+        .collect()
 }
 
 /// Every visit of one track.

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::Visit;
 use super::collectives::{Collective, Outcome, each_outcome};
-use crate::trace::{Chunks, Event, Op, Timeline, Work};
+use crate::analysis::steps;
+use crate::trace::{Chunks, Event, Op, Timeline};
 use crate::units::{Nanos, OpKind, Span};
 
 /// A matched collective, or a send with its receive.
@@ -95,7 +96,7 @@ pub struct ListedEvent<'a> {
     pub recorded: Event,
     /// On the axis that all tracks share.
     pub span: Span,
-    /// Only a proxy records them.
+    /// The number of its step.
     pub iteration: Option<u64>,
     pub part: Option<Part>,
 }
@@ -178,7 +179,8 @@ struct Reader<'a> {
     ahead: VecDeque<Event>,
     /// By op and sequence number.
     outcomes: FxHashMap<(u32, u32), Option<Part>>,
-    iteration: Option<u64>,
+    borders: Vec<Nanos>,
+    boundaries: u32,
 }
 
 impl<'a> Reader<'a> {
@@ -189,7 +191,8 @@ impl<'a> Reader<'a> {
             chunks: timeline.tracks[track].events.chunks().fuse(),
             ahead: VecDeque::new(),
             outcomes: FxHashMap::default(),
-            iteration: (timeline.work != Work::Profiled).then_some(0),
+            borders: steps::borders(timeline, &timeline.tracks[track]),
+            boundaries: 0,
         }
     }
 
@@ -224,11 +227,13 @@ impl<'a> Reader<'a> {
             }
             self.ahead.pop_front();
             if op.kind == OpKind::Boundary {
-                self.iteration = self.iteration.map(|iteration| iteration + 1);
+                self.boundaries += 1;
                 continue;
             }
             let span = self.timeline.aligned(track, event.span);
-            visit(ListedEvent { track: self.track, op, recorded: event, span, iteration: self.iteration, part })?;
+            let borders_before = self.boundaries + self.borders.partition_point(|&border| border <= span.start) as u32;
+            let iteration = steps::number(self.timeline, self.track as usize, borders_before);
+            visit(ListedEvent { track: self.track, op, recorded: event, span, iteration, part })?;
         }
     }
 }

@@ -3,15 +3,17 @@
 mod collectives;
 mod cursor;
 pub mod listing;
+mod times;
 
 use std::collections::VecDeque;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-pub use self::collectives::{Collective, each_collective};
+pub use self::collectives::{Collective, Matched, each_collective};
 use self::cursor::Cursor;
 pub use self::cursor::{Position, Visit, each_visit};
+pub use self::times::{RankTimes, Spent};
 use crate::trace::Timeline;
 use crate::units::Nanos;
 
@@ -25,7 +27,8 @@ struct Lane<'a> {
 }
 
 /// Hands out every visit. Each batch starts no earlier than the one before it, and is in order of track.
-pub fn each_batch(timeline: &Timeline, mut visit: impl FnMut(&mut [Visit])) -> Result<()> {
+/// Says how each track of a profile spent its time.
+pub fn each_batch(timeline: &Timeline, mut visit: impl FnMut(&mut [Visit])) -> Result<Vec<RankTimes>> {
     let depth = (BATCH / timeline.tracks.len().max(1)).clamp(64, 2048);
     let lane = |track| Lane { cursor: Cursor::new(timeline, track), visits: VecDeque::new(), more: true };
     let mut lanes: Vec<Lane<'_>> = (0..timeline.tracks.len()).map(lane).collect();
@@ -46,7 +49,7 @@ pub fn each_batch(timeline: &Timeline, mut visit: impl FnMut(&mut [Visit])) -> R
         }
         visit(&mut batch);
         if horizon.is_none() {
-            return Ok(());
+            return Ok(lanes.into_iter().map(|lane| lane.cursor.into_times()).collect());
         }
     }
 }

@@ -1,38 +1,29 @@
-//! A proxy's iterations, and the pauses between them in which no rank does anything of the job.
+//! A job's steps as windows see them, with a proxy's pauses between them in which no rank does anything of the job.
 
 use std::ops::Range;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
-use crate::trace::{Timeline, Track, Work};
-use crate::units::{Nanos, OpKind, Span};
+use crate::analysis::steps::{Step, Steps};
+use crate::trace::Timeline;
+use crate::units::{Nanos, Span};
 
 pub struct Iterations {
-    /// Each from the first rank's start to the last rank's end.
-    spans: Vec<Span>,
+    steps: Vec<Step>,
     /// Those that every rank recorded, and that lie within the period.
-    whole: Range<u32>,
+    whole: Range<usize>,
+    /// False where they were found from repetition.
+    pub marked: bool,
 }
 
 impl Iterations {
-    /// `None` for a profile, which records none.
+    /// `None` if the job has no steps.
     pub(super) fn of(timeline: &Timeline, period: Span) -> Result<Option<Self>> {
-        if timeline.work == Work::Profiled {
-            return Ok(None);
-        }
-        let of_each = timeline.tracks.par_iter().map(|track| spans(timeline, track).map(|spans| (spans.len(), spans)));
-        let (fewest, spans) = of_each.try_reduce(
-            || (usize::MAX, Vec::new()),
-            |(count, a), (other_count, b)| {
-                let (mut longer, shorter) = if a.len() > b.len() { (a, b) } else { (b, a) };
-                longer.iter_mut().zip(shorter).for_each(|(span, other)| *span = span.union(other));
-                Ok((count.min(other_count), longer))
-            },
-        )?;
-        let first = spans.partition_point(|span| span.start < period.start);
-        let end = spans.partition_point(|span| span.end <= period.end).min(fewest);
-        Ok(Some(Self { spans, whole: first as u32..end.max(first) as u32 }))
+        let Steps { all: steps, marked } = Steps::of(timeline)?;
+        let counts = |step: &Step| step.is_whole && period.start <= step.extent.start && step.extent.end <= period.end;
+        let first = steps.iter().position(counts).unwrap_or(0);
+        let whole = first..first + steps[first..].iter().take_while(|step| counts(step)).count();
+        Ok((!steps.is_empty()).then_some(Self { steps, whole, marked }))
     }
 
     pub fn count(&self) -> usize {
@@ -42,26 +33,15 @@ impl Iterations {
     /// Those to take a mean over, and their mean length. The first is left out unless it is the only one, since it
     /// lacks the windows that lead into it.
     pub(super) fn typical(&self) -> Option<(Range<u32>, Nanos)> {
-        let numbers = self.whole.start + u32::from(self.count() > 1)..self.whole.end;
-        let total: Nanos = numbers.clone().map(|number| self.spans[number as usize].length()).sum();
-        (!numbers.is_empty()).then(|| (numbers.clone(), Nanos::from_f64(total.as_f64() / numbers.len() as f64)))
+        let steps = &self.steps[self.whole.start + usize::from(self.count() > 1)..self.whole.end];
+        let numbers = steps.first()?.number as u32..(steps.last()?.number as u32).saturating_add(1);
+        let total: Nanos = steps.iter().map(|step| step.extent.length()).sum();
+        Some((numbers, Nanos::from_f64(total.as_f64() / steps.len() as f64)))
     }
 
     pub(super) fn paused_in(&self, span: Span) -> Nanos {
-        let next = self.spans.partition_point(|iteration| iteration.start <= span.start);
-        let pairs = self.spans[next.saturating_sub(1)..].windows(2).take_while(|pair| pair[0].end < span.end);
-        pairs.map(|pair| pair[1].start.min(span.end).since(pair[0].end.max(span.start))).sum()
+        let next = self.steps.partition_point(|step| step.extent.start <= span.start);
+        let pairs = self.steps[next.saturating_sub(1)..].windows(2).take_while(|pair| pair[0].extent.end < span.end);
+        pairs.map(|pair| pair[1].extent.start.min(span.end).since(pair[0].extent.end.max(span.start))).sum()
     }
-}
-
-fn spans(timeline: &Timeline, track: &Track) -> Result<Vec<Span>> {
-    let mut spans: Vec<Span> = Vec::new();
-    track.events.for_each(|event| match spans.last_mut() {
-        _ if track.ops[event.op as usize].kind == OpKind::Boundary => {
-            spans.push(Span { start: event.span.end, end: event.span.end });
-        }
-        Some(last) => *last = last.union(event.span),
-        None => spans.push(event.span),
-    })?;
-    Ok(spans.into_iter().map(|span| timeline.aligned(track, span)).collect())
 }

@@ -38,7 +38,7 @@ impl Builder<'_> {
                 span: Span { start, end },
                 nodes: Arc::clone(nodes),
                 bytes,
-                iteration: self.iterations.map(|_| collective.latest.iteration),
+                iteration: collective.step(self.timeline).map(|number| number as u32),
             };
             for member in members {
                 self.ports[member.track as usize].carry(&traffic, size(member), self.iterations);

@@ -203,7 +203,7 @@ pub struct Rails {
     /// Each node's host or file.
     pub nodes: Vec<String>,
     pub rails: Vec<Rail>,
-    /// Only the measured method tells them, and only of a proxy's run.
+    /// Only the measured method tells them.
     pub iterations: Option<Iterations>,
     /// How wrong a window can be through the clocks, where the method tells.
     pub clock_error: Option<Nanos>,

@@ -32,7 +32,9 @@ pub fn place(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Vec<Pla
         });
         let shift = base.unwrap_or_default();
         document.devices.iter_mut().for_each(|device| move_by(&mut device.capture, shift));
-        Placed { wall_clock: base.is_some(), first_event: Some(span.start + shift) }
+        let on_cpu = document.devices.iter().filter(|device| device.capture.device.is_none());
+        let first_steps = on_cpu.filter_map(|device| Some(device.capture.steps.first()?.span.start));
+        Placed { wall_clock: base.is_some(), first_event: Some(first_steps.fold(span.start + shift, Nanos::min)) }
     };
     let placed = documents.iter_mut().zip(spans).map(place).collect();
     for (files, borrowed) in [(borrowing, true), (adrift, false)] {
@@ -44,5 +46,5 @@ pub fn place(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Vec<Pla
 fn move_by(capture: &mut Capture, shift: Nanos) {
     let moved = |span: Span| Span { start: span.start + shift, end: span.end + shift };
     capture.events.iter_mut().for_each(|event| event.span = moved(event.span));
-    capture.steps.iter_mut().for_each(|step| (step.span, step.begins) = (moved(step.span), step.begins + shift));
+    capture.steps.iter_mut().for_each(|step| *step = step.with_times(|time| time + shift));
 }

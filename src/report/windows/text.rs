@@ -12,7 +12,9 @@ use crate::units::{Bytes, Nanos};
 const MOST_SIZES: usize = 8;
 
 pub fn write(out: &mut impl Write, found: &Rails, switches: &[Nanos]) -> io::Result<()> {
-    let iterations = found.iterations.as_ref().map(|iterations| counted(iterations.count(), "whole iteration"));
+    let iterations = found.iterations.as_ref().map(|iterations| {
+        counted(iterations.count(), "whole iteration") + if iterations.marked { "" } else { " (found from repetition)" }
+    });
     let clock_error = found.clock_error.filter(|&error| error > Nanos::ZERO);
     writeln!(
         out,

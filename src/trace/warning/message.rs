@@ -151,8 +151,23 @@ impl fmt::Display for Warning {
                 100.0 * unexplained.abs()
             ),
             Self::Unmatched { events, of } => write!(f, "{events} of {of} communication events could not be matched across ranks and are in no figure"),
-            Self::TooLittleEvidence(why) => f.write_str(why),
-            Self::SingleStall { rank, length } => write!(f, "rank {rank} stalled for {length} in all, too seldom for a verdict. Capture more iterations to see whether it recurs"),
+            Self::TooLittleEvidence(text) | Self::TimeLost(text) | Self::SmallLoss(text) | Self::LastArrivals(text) => f.write_str(text),
+            Self::SingleStall { rank, length, step } => write!(
+                f,
+                "rank {rank} stalled for {length} in all{}. That is too seldom, or too like other ranks, for a verdict. If it alone goes on stalling, a longer capture will name it",
+                step.map_or(String::new(), |step| format!(", most in step {step}"))
+            ),
+            Self::StartUp { rank, length } => write!(f, "rank {rank} lost {length} in the first steps only, as in warm-up or compilation. That is in no verdict"),
+            Self::MoreWork(ranks) => write!(
+                f,
+                "the own work of {} takes longer because there is more of it: larger grids or inputs, further kernels, or more data through all-to-alls. That is no slow device, and a longer capture would show the same. Look at how work is shared out",
+                list(ranks)
+            ),
+            Self::UnrecordedWaits(ranks) => write!(
+                f,
+                "while a straggler works, {} idle outside any recorded communication, as in a barrier on the host. That is not held against them, and the job's cost cannot be replayed",
+                list(ranks)
+            ),
             Self::UnequalCounts(files) => write!(f, "unequal counts: {} has kernels whose partners are missing, and a window that holds one is too long. Capture the same iterations everywhere", paths(files)),
             Self::DifferentWorkloads(what) => write!(f, "the runs are of different workloads, so a change need not be the cluster's: they differ in {what}"),
             Self::NoSizes(file) => write!(f, "{} records no message sizes (a CSV would in a `Size(bytes)` column), so circuits have none", file.display()),
@@ -170,7 +185,7 @@ impl fmt::Display for Warning {
             ),
             Self::Unfinished(run) => write!(f, "run {run} did not finish; what it measured was used"),
             Self::DifferentHostCounts([a, b]) => write!(f, "A ran on {} and B on {b}, so other traffic crosses the network. For `simulate`, give --ranks-per-node", counted(*a, "host")),
-            Self::MostRanksSlow => f.write_str("most ranks are slower than a few fast ones; check that those few have the same work to do"),
+            Self::MostRanksSlow => f.write_str("most ranks are slower than a few fast ones; check that those few have the same work to do. The majority is never named"),
         }
     }
 }

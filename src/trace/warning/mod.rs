@@ -141,7 +141,23 @@ pub enum Warning {
     SingleStall {
         rank: Rank,
         length: Nanos,
+        /// That of the longest.
+        step: Option<u64>,
     },
+    StartUp {
+        rank: Rank,
+        length: Nanos,
+    },
+    /// These ranks are late, and have more to do than their peers.
+    MoreWork(Vec<Rank>),
+    /// These ranks idle while a straggler works.
+    UnrecordedWaits(Vec<Rank>),
+    /// How much, and to what, where no one rank is at fault.
+    TimeLost(String),
+    /// What was found but costs too little for a verdict.
+    SmallLoss(String),
+    /// Who came last, by how much and when.
+    LastArrivals(String),
     MostRanksSlow,
     /// A group that lacks members looks slow. `missing` has those whose rank is known.
     WaitsForMissing {
@@ -259,6 +275,12 @@ kinds! {
     Self::Unmatched { .. } => "unmatched_events",
     Self::TooLittleEvidence(_) | Self::WaitsForMissing { .. } => "too_little_evidence",
     Self::SingleStall { .. } => "single_stall",
+    Self::StartUp { .. } => "start_up",
+    Self::MoreWork(_) => "more_work",
+    Self::UnrecordedWaits(_) => "unrecorded_waits",
+    Self::TimeLost(_) => "time_lost",
+    Self::SmallLoss(_) => "small_loss",
+    Self::LastArrivals(_) => "last_arrivals",
     Self::MostRanksSlow => "most_ranks_slow",
     Self::UnequalCounts(_) => "unequal_counts",
     Self::NoSizes(_) => "no_sizes",

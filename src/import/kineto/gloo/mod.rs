@@ -1,6 +1,7 @@
 //! Gloo's operations, which run on the host. None names its process group, so that takes all ranks' files.
 
 mod member;
+mod messages;
 mod numbers;
 mod peers;
 mod recorded;

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use super::messages;
 use crate::import::kineto::gpus::Device;
 use crate::import::kineto::shapes::Inputs;
 use crate::import::profile::{Capture, Kernel};
@@ -129,7 +130,9 @@ impl Recorded {
 
     /// In the order of their calls, which is the same on all members of a group.
     pub fn add_operations(self, device: &mut Device) {
-        let paired = self.paired();
+        let mut paired = self.paired();
+        let waits =
+            messages::trim(&device.capture, paired.iter_mut().map(|(_, run)| (run.kind, run.thread, &mut run.span)));
         let operation = |((call, run), event): (&(Half, Half), usize)| Operation {
             event,
             kind: call.kind,
@@ -144,6 +147,8 @@ impl Recorded {
             ..Kernel::named(call.name, run.thread)
         };
         append(&mut device.capture, paired.iter().map(|(call, run)| (run.span, kernel(call, run))));
+        let wait = |thread| Kernel { kind: OpKind::Wait, ..Kernel::named("gloo:wait", thread) };
+        append(&mut device.capture, waits.into_iter().map(|(span, thread)| (span, wait(thread))));
     }
 
     /// Each span after its call. One without a call stands in for it.

@@ -1,5 +1,7 @@
 //! Who waits for whom in a job that hung. The job's own last words and the analyzer both come from here.
 
+pub mod stuck;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
@@ -24,7 +26,7 @@ pub struct Hang {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Culprit {
     pub rank: Rank,
-    pub host: String,
+    pub host: Option<String>,
     /// Where it stopped, if it could say.
     pub phase: Option<String>,
 }
@@ -106,7 +108,7 @@ pub fn diagnose(world_size: u32, witnesses: &[Witness]) -> Option<Hang> {
     }
     let culprit = |rank: &Rank| Culprit {
         rank: *rank,
-        host: seen[rank].host.clone(),
+        host: Some(seen[rank].host.clone()),
         phase: state_of(rank).map(|state| state.phase.clone()),
     };
     Some(Hang {
@@ -177,7 +179,7 @@ mod tests {
     fn silence_blames_a_rank_but_a_missing_file_does_not() {
         for state in [None, doing(7, Activity::Unknown)] {
             let found = hang(2, [reducing(0, 2), state]).unwrap();
-            assert_eq!(found.culprits, [Culprit { rank: Rank(1), host: "node1".into(), phase: None }]);
+            assert_eq!(found.culprits, [Culprit { rank: Rank(1), host: Some("node1".into()), phase: None }]);
         }
         let found = hang(2, [reducing(0, 2)]).unwrap();
         assert_eq!((chain(&found), found.culprits, found.unseen), (vec![[vec![0], vec![1]]], vec![], vec![Rank(1)]));

@@ -1,0 +1,216 @@
+//! Holds the members of one group against each other, interval by interval.
+//!
+//! A step's data is drawn once, so steps are the samples. Many kernels of one long sequence are no more evidence than one.
+
+use super::thresholds::*;
+use crate::stats::{median, quantile_of, student_99, weighted_quantile};
+
+/// One member beside the rest of its group.
+#[derive(Clone)]
+pub struct Pace {
+    /// Its time, stalls apart, over that of a healthy member.
+    pub factor: f64,
+    /// The standard error of `factor`, as a share of it; and the degrees of freedom that each interval adds.
+    error: f64,
+    peers: f64,
+    /// How many intervals that rests on, short ones counting less.
+    samples: f64,
+    /// From what share a member is slow where times are exact.
+    pub slow_share_if_exact: f64,
+    /// Each with its interval, in order.
+    pub stalls: Vec<(usize, f64)>,
+}
+
+impl Pace {
+    /// Whether it is slower, or faster, than chance would make it.
+    pub fn is_significant(&self) -> bool {
+        self.would_be_significant_with(1.0)
+    }
+
+    fn would_be_significant_with(&self, times_the_samples: f64) -> bool {
+        let freedom = ((self.samples * times_the_samples - 1.0) * self.peers).max(1.0);
+        self.factor.ln().abs() > (student_99(freedom) + EXTRA_STANDARD_ERRORS) * self.error / times_the_samples.sqrt()
+    }
+
+    /// How many times as long a capture would show this pace to be no chance, with room for a larger scatter.
+    pub fn times_as_long_to_tell(&self) -> f64 {
+        let enough = (1..20).map(|power| 2f64.powi(power)).find(|&times| self.would_be_significant_with(times / 2.0));
+        enough.unwrap_or(f64::INFINITY)
+    }
+}
+
+/// Times by interval, and within it by member.
+struct Table {
+    times: Vec<Vec<f64>>,
+    /// Each interval's on the median member.
+    medians: Vec<f64>,
+    /// That of a long but ordinary interval. A longer one, such as a step that compiles, weighs no more.
+    full_length: f64,
+}
+
+/// Each member's time in each interval, where members are of one pace apart from their stalls.
+struct Expected {
+    /// For each member, and for each interval. Their product is a time.
+    ratios: Vec<f64>,
+    lengths: Vec<f64>,
+}
+
+/// `times` has two intervals or more, each with two members' or more.
+pub fn of(times: Vec<Vec<f64>>) -> Vec<Pace> {
+    let medians: Vec<f64> = times.iter().map(|row| median(row.iter().copied()).unwrap_or(0.0).max(1.0)).collect();
+    let table = Table { full_length: quantile_of(medians.iter().copied(), 0.75).unwrap_or(1.0), times, medians };
+    let expected = table.expected();
+    let scatter = table.scatter(&expected);
+    let stalls = Vec::from_iter(table.members().map(|member| table.stalls(&expected, scatter, member)));
+    let shares: Vec<Vec<f64>> =
+        table.members().map(|member| table.shares(&expected, &stalls[member], member)).collect();
+    let ratios: Vec<f64> = shares.iter().map(|shares| table.mean(shares.iter().copied()).max(1e-3)).collect();
+    let errors = table.errors(&shares, &ratios);
+    let (healthy, slow_share_if_exact) = healthy_ratio(&ratios);
+    let pace = |(member, stalls): (usize, Vec<(usize, f64)>)| Pace {
+        factor: ratios[member] / healthy,
+        error: errors[member],
+        peers: (ratios.len() - 1) as f64,
+        samples: table.samples() - stalls.len() as f64,
+        slow_share_if_exact,
+        stalls,
+    };
+    stalls.into_iter().enumerate().map(pace).collect()
+}
+
+/// Also says by what share a member must exceed it, if times are exact.
+fn healthy_ratio(ratios: &[f64]) -> (f64, f64) {
+    if ratios.len() < MIN_RANKS_FOR_MEDIAN {
+        return (ratios.iter().copied().fold(f64::INFINITY, f64::min), SLOW_SHARE);
+    }
+    let healthy = median(ratios.iter().copied()).unwrap_or(1.0);
+    let spread = quantile_of(ratios.iter().map(|ratio| (ratio / healthy - 1.0).abs()), 0.67).unwrap_or(0.0);
+    (healthy, (SLOW_SPREADS * spread).clamp(MIN_SLOW_SHARE, SLOW_SHARE))
+}
+
+impl Table {
+    fn members(&self) -> std::ops::Range<usize> {
+        0..self.times[0].len()
+    }
+
+    fn weights(&self) -> impl Iterator<Item = f64> + Clone {
+        self.medians.iter().map(|length| length.min(self.full_length))
+    }
+
+    fn samples(&self) -> f64 {
+        self.weights().sum::<f64>().powi(2) / self.weights().map(|weight| weight * weight).sum::<f64>()
+    }
+
+    /// Of a value for each interval.
+    fn mean(&self, values: impl Iterator<Item = f64>) -> f64 {
+        values.zip(self.weights()).map(|(value, weight)| value * weight).sum::<f64>() / self.weights().sum::<f64>()
+    }
+
+    /// A rank falls behind and hardly ever gets ahead, so its better intervals show its pace.
+    fn expected(&self) -> Expected {
+        let ratio = |member: usize| {
+            let shares = self.times.iter().zip(&self.medians).map(|(row, length)| row[member] / length);
+            weighted_quantile(&mut Vec::from_iter(shares.zip(self.weights())), 0.25).unwrap_or(1.0).max(1e-3)
+        };
+        let ratios: Vec<f64> = self.members().map(ratio).collect();
+        let length = |row: &Vec<f64>| median(row.iter().zip(&ratios).map(|(time, ratio)| time / ratio));
+        Expected { lengths: self.times.iter().map(|row| length(row).unwrap_or(0.0).max(1.0)).collect(), ratios }
+    }
+
+    fn excess(&self, expected: &Expected, interval: usize, member: usize) -> f64 {
+        self.times[interval][member] - expected.ratios[member] * expected.lengths[interval]
+    }
+
+    /// How far a time usually is from what is expected, as a share. Frequent stalls upset the change from one interval
+    /// to the next, and a long slow spell upsets the excess itself, so the lesser of the two is taken. The first
+    /// interval may be of start-up.
+    fn scatter(&self, expected: &Expected) -> f64 {
+        let share =
+            |interval: usize, member: usize| self.excess(expected, interval, member) / expected.lengths[interval];
+        let usual = |first: usize, of: &dyn Fn(usize, usize) -> f64| {
+            let weighed = self.weights().enumerate().skip(first);
+            let all = weighed
+                .flat_map(|(interval, weight)| self.members().map(move |member| (of(interval, member).abs(), weight)));
+            weighted_quantile(&mut Vec::from_iter(all), 0.7).unwrap_or(f64::INFINITY)
+        };
+        usual(1, &share).min(usual(2, &|interval, member| share(interval, member) - share(interval - 1, member)))
+    }
+
+    fn stalls(&self, expected: &Expected, scatter: f64, member: usize) -> Vec<(usize, f64)> {
+        let intervals = self.times.len();
+        let judged =
+            if intervals >= MIN_INTERVALS_FOR_STALLS { intervals } else { usize::from(intervals > MIN_INTERVALS) };
+        let share = (STALL_SCATTERS * scatter).max(MIN_STALL_SHARE * expected.ratios[member]);
+        let mut stalls = Vec::new();
+        for interval in 0..judged {
+            let bar = (share * expected.lengths[interval].max(self.full_length)).max(MIN_STALL.as_f64());
+            let excess = self.excess(expected, interval, member);
+            // Time that the interval before or after makes good was not lost; the border between them was mistaken.
+            let mut beside = [interval.wrapping_sub(1), interval + 1].into_iter().filter(|&near| near < intervals);
+            let is_lost = beside.all(|near| -self.excess(expected, near, member) < excess / 2.0);
+            if is_lost && excess.min(self.times[interval][member] - self.medians[interval]) > bar {
+                stalls.push((interval, excess));
+            }
+        }
+        stalls
+    }
+
+    /// A member's time in each interval, without its stalls, over the expected length.
+    fn shares(&self, expected: &Expected, stalls: &[(usize, f64)], member: usize) -> Vec<f64> {
+        let mut times: Vec<f64> = self.times.iter().map(|row| row[member]).collect();
+        stalls.iter().for_each(|&(interval, excess)| times[interval] -= excess);
+        times.iter().zip(&expected.lengths).map(|(time, length)| time / length).collect()
+    }
+
+    /// For each member, from its own scatter or the whole group's, whichever is greater, and that of its peers.
+    fn errors(&self, shares: &[Vec<f64>], ratios: &[f64]) -> Vec<f64> {
+        let members = ratios.len() as f64;
+        let level = |interval: usize| {
+            self.members().map(|member| shares[member][interval] / ratios[member]).sum::<f64>() / members
+        };
+        let levels: Vec<f64> = (0..self.times.len()).map(level).collect();
+        let variance = |(shares, ratio): (&Vec<f64>, &f64)| {
+            let squares = shares.iter().zip(&levels).map(|(share, level)| (share / ratio - level).powi(2));
+            self.mean(squares) * members / (members - 1.0) / (self.samples() - 1.0).max(1e-3)
+        };
+        let variances: Vec<f64> = shares.iter().zip(ratios).map(variance).collect();
+        let pooled = variances.iter().sum::<f64>() / members;
+        variances.iter().map(|own| (own.max(pooled) + pooled / (members / 2.0)).sqrt()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Times of 10 ms that scatter by `noise`, as a share, and that `factor` of a step and a member lengthens.
+    fn paces(steps: usize, members: usize, noise: f64, seed: u64, factor: impl Fn(usize, usize) -> f64) -> Vec<Pace> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut normal = || (0..12).map(|_| random.f64()).sum::<f64>() - 6.0;
+        let mut row = |step| (0..members).map(|member| 1e7 * factor(step, member) * (noise * normal()).exp()).collect();
+        of((0..steps).map(&mut row).collect())
+    }
+
+    #[test]
+    fn three_steady_steps_tell_and_three_uneven_ones_do_not() {
+        let is_named = |pace: &Pace| pace.is_significant() && pace.factor > 1.0 + SLOW_SHARE;
+        for members in [2, 4, 8] {
+            let slow = |seed: &u64| {
+                is_named(&paces(3, members, 0.01, *seed, |_, member| if member == 1 { 1.3 } else { 1.0 })[1])
+            };
+            let uneven = |seed: &u64| paces(3, members, 0.2, *seed, |_, _| 1.0).iter().any(is_named);
+            let [found, wrong] = [(0..500).filter(slow).count(), (0..500).filter(uneven).count()];
+            assert!(found >= 475 && wrong <= 10, "{members} members: {found} found, {wrong} wrong");
+        }
+    }
+
+    #[test]
+    fn a_slow_spell_is_stalls_of_that_member_alone() {
+        for spell in [0..2, 3..4, 10..20] {
+            let found =
+                paces(20, 2, 0.005, 1, |step, member| if member == 0 && spell.contains(&step) { 1.4 } else { 1.0 });
+            assert_eq!(Vec::from_iter(found[0].stalls.iter().map(|stall| stall.0)), Vec::from_iter(spell));
+            assert!(found[1].stalls.is_empty() && found[0].factor < 1.01);
+        }
+    }
+}

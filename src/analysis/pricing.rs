@@ -1,0 +1,57 @@
+//! Puts a price on what was found. Stalls and slow transfers that cost next to nothing are a note, and no verdict.
+
+use anyhow::Result;
+
+use super::blame::{Blame, Suspect};
+use super::links::Links;
+use super::replay::{self, Costs};
+use crate::text::{counted, rank_list};
+use crate::trace::{Timeline, Warning};
+use crate::units::Span;
+
+/// The share of a job's time from which a loss is worth acting on.
+const MIN_LOSS: f64 = 0.01;
+
+/// The costs of what is left in `blame` and `links`. `None` if the job cannot be replayed.
+pub fn without_small_losses(
+    timeline: &Timeline,
+    window: Span,
+    can_replay: bool,
+    blame: &mut Blame,
+    links: &mut Links,
+) -> Result<Option<Costs>> {
+    let replay = |suspects: &[Suspect], links: &Links| {
+        if can_replay { replay::costs(timeline, window, suspects, links) } else { Ok(None) }
+    };
+    let costs = replay(&blame.suspects, links)?;
+    let notes_before = blame.warnings.len();
+    for (index, suspect) in std::mem::take(&mut blame.suspects).into_iter().enumerate() {
+        // Without a replay, a stall is taken to cost the job all that it costs its rank.
+        let loss =
+            costs.as_ref().and_then(|costs| costs.alone.get(index)).map_or(suspect.excess, |cost| cost.slowdown - 1.0);
+        if suspect.only_stalls && loss < MIN_LOSS {
+            blame.warnings.push(small_stalls(timeline, &suspect));
+        } else {
+            blame.suspects.push(suspect);
+        }
+    }
+    if let Some(slowest) = links.slow_groups.first()
+        && costs.as_ref().is_some_and(|costs| costs.transfers.slowdown - 1.0 < MIN_LOSS)
+    {
+        blame.warnings.push(Warning::SmallLoss(format!(
+            "transfers of {} take {:.2} times as long as like ones, which costs the job under 1%",
+            rank_list(timeline.groups[slowest.group].ranks.iter().copied()),
+            slowest.factor
+        )));
+        links.clear_slow();
+    }
+    if blame.warnings.len() == notes_before { Ok(costs) } else { replay(&blame.suspects, links) }
+}
+
+fn small_stalls(timeline: &Timeline, suspect: &Suspect) -> Warning {
+    let (rank, stalls) = (timeline.tracks[suspect.track].rank, counted(suspect.stalls.count, "stall"));
+    Warning::SmallLoss(format!(
+        "rank {rank} has {stalls}, {} in all, which cost the job under 1%",
+        suspect.stalls.total
+    ))
+}

@@ -1,0 +1,126 @@
+//! Finds the steps of a rank that marked none, from what it does again and again.
+
+use rustc_hash::FxHashMap;
+
+use crate::stats::median;
+use crate::trace::{Op, StepMark, Track};
+use crate::units::{Nanos, OpKind, Span};
+
+/// Fewer repeats may be chance.
+const MIN_REPEATS: usize = 3;
+/// The most launches of one kernel in a step that are tried.
+const MAX_STRIDE: usize = 512;
+/// How many repeats are looked at.
+const REPEAT_SAMPLES: usize = 4096;
+/// A kernel of every step goes on through this share of the record. One of start-up, or of one phase, does not.
+const MIN_COVERAGE: f64 = 0.55;
+/// The rarest kernels, up to this share of all time together, may be of logging every so many steps.
+const MAX_OCCASIONAL_SHARE: f64 = 0.005;
+/// This share of the steps hold the same number of events. The remainder allows for logging and for lost events.
+const MIN_ALIKE_SHARE: f64 = 0.7;
+/// Steps differ in their events by this share at most, as streams overtake each other.
+const EVENT_COUNT_TOLERANCE: f64 = 0.02;
+/// With this many different kernels, their order shows what a step is. With fewer, their rhythm must.
+const MIN_TELLING_KERNELS: usize = 3;
+/// Steps' lengths differ by less than this share, and those of the parts of one by more.
+const EVEN_LENGTH_TOLERANCE: f64 = 0.03;
+
+/// The launches of one kernel on one stream.
+#[derive(Default)]
+struct Series {
+    /// In the track's events.
+    events: Vec<u32>,
+    time: Nanos,
+}
+
+/// Numbered from 0. None if nothing repeats regularly.
+pub fn marks(track: &Track) -> Vec<StepMark> {
+    let all = series_of(track);
+    let Some(anchor) = rarest_of_every_step(track, &all) else { return Vec::new() };
+    let regular = (1..=(anchor.events.len() / MIN_REPEATS).min(MAX_STRIDE)).find(|&stride| is_regular(anchor, stride));
+    let stride = match regular {
+        Some(stride) if all.len() < MIN_TELLING_KERNELS => evenest_multiple(track, anchor, stride),
+        Some(stride) => stride,
+        None => return Vec::new(),
+    };
+    let mark = |(pair, number): (&[Nanos], u64)| StepMark {
+        number,
+        span: Span { start: pair[0], end: pair[1] },
+        begins: pair[0],
+        ends: pair[1],
+    };
+    borders(track, anchor, stride).windows(2).zip(0..).map(mark).collect()
+}
+
+fn series_of(track: &Track) -> Vec<Series> {
+    let mut places = FxHashMap::default();
+    let mut place_of = |op: &Op| {
+        let next = places.len();
+        *places.entry((op.name, op.stream)).or_insert(next)
+    };
+    let places: Vec<Option<usize>> =
+        track.ops.iter().map(|op| (op.kind != OpKind::Wait).then(|| place_of(op))).collect();
+    let mut all = Vec::new();
+    all.resize_with(places.iter().flatten().max().map_or(0, |last| last + 1), Series::default);
+    for (event, index) in track.events.loaded().iter().zip(0..) {
+        if let Some(place) = places[event.op as usize] {
+            all[place].events.push(index);
+            all[place].time += event.span.length();
+        }
+    }
+    all
+}
+
+/// Of equally rare ones, that which comes last, since a step ends in its reductions and its optimizer.
+fn rarest_of_every_step<'a>(track: &Track, all: &'a [Series]) -> Option<&'a Series> {
+    let goes_on = |series: &&Series| {
+        let covered = series.events.last().zip(series.events.first()).map_or(0, |(last, first)| last - first);
+        series.events.len() >= MIN_REPEATS && f64::from(covered) >= MIN_COVERAGE * track.events.loaded().len() as f64
+    };
+    let mut recurring: Vec<&Series> = all.iter().filter(goes_on).collect();
+    recurring.sort_by_key(|series| (series.events.len(), std::cmp::Reverse(series.events[0])));
+    let mut occasional = recurring.iter().map(|series| series.time).sum::<Nanos>().scaled(MAX_OCCASIONAL_SHARE);
+    let weighty = recurring.iter().find(|series| {
+        occasional -= series.time;
+        occasional < Nanos::ZERO
+    })?;
+    recurring.iter().copied().find(|series| series.events.len() == weighty.events.len())
+}
+
+/// Whether about equally many events lie between each launch and the one `stride` later.
+fn is_regular(anchor: &Series, stride: usize) -> bool {
+    let counts = anchor.events.iter().zip(&anchor.events[stride..]).take(REPEAT_SAMPLES).map(|(from, to)| to - from);
+    let usual = median(counts.clone()).unwrap_or(0);
+    let alike =
+        counts.clone().filter(|count| f64::from(count.abs_diff(usual)) <= EVENT_COUNT_TOLERANCE * f64::from(usual));
+    // A burst of launches is regular too, with few events from one to the next. The events between bursts tell.
+    let all: f64 = counts.map(f64::from).sum();
+    alike.map(f64::from).sum::<f64>() >= MIN_ALIKE_SHARE * all
+}
+
+/// The least multiple of `stride` whose repeats always take about the same time.
+fn evenest_multiple(track: &Track, anchor: &Series, stride: usize) -> usize {
+    let ends: Vec<Nanos> = anchor.events.iter().map(|&event| track.events.loaded()[event as usize].span.end).collect();
+    let multiples = (stride..=(ends.len() / MIN_REPEATS).min(MAX_STRIDE)).step_by(stride);
+    let all: Vec<(usize, f64)> = multiples.map(|stride| (stride, unevenness(&ends, stride))).collect();
+    let least = all.iter().map(|&(_, unevenness)| unevenness).fold(f64::INFINITY, f64::min);
+    all.iter().find(|(_, unevenness)| *unevenness <= 3.0 * least).map_or(stride, |&(stride, _)| stride)
+}
+
+fn unevenness(times: &[Nanos], stride: usize) -> f64 {
+    let lengths = times.iter().zip(&times[stride..]).take(REPEAT_SAMPLES).map(|(from, to)| (*to - *from).as_f64());
+    let usual = median(lengths.clone()).unwrap_or(0.0);
+    let share = lengths.clone().map(|length| (length - usual).abs()).sum::<f64>() / lengths.sum::<f64>().max(1.0);
+    // Several noisy steps together are more even than one, by the root of their number. That must not win.
+    (share * (stride as f64).powf(0.7)).max(EVEN_LENGTH_TOLERANCE)
+}
+
+/// The ends of every `stride`th launch. What precedes the first is a step too if it has a step's events.
+fn borders(track: &Track, anchor: &Series, stride: usize) -> Vec<Nanos> {
+    let events = track.events.loaded();
+    let closing: Vec<u32> = anchor.events.iter().copied().skip(stride - 1).step_by(stride).collect();
+    let usual = median(closing.windows(2).map(|pair| pair[1] - pair[0])).unwrap_or(0);
+    let is_first_whole = f64::from((closing[0] + 1).abs_diff(usual)) <= EVENT_COUNT_TOLERANCE * f64::from(usual);
+    let ends = closing.iter().map(|&event| events[event as usize].span.end);
+    is_first_whole.then_some(events[0].span.start).into_iter().chain(ends).collect()
+}

@@ -1,0 +1,74 @@
+//! How one rank of a profile spent each step.
+
+use crate::units::{Nanos, Span};
+
+/// Shorter gaps are the host launching one kernel after another.
+pub const MIN_IDLE_GAP: Nanos = Nanos::millis(1);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    pub compute: Nanos,
+    pub blocked: Nanos,
+    /// How many communication events began.
+    pub operations: u32,
+}
+
+/// Times are on the axis that all tracks share.
+#[derive(Default)]
+pub struct RankTimes {
+    /// As `steps::borders` gives them.
+    pub borders: Vec<Nanos>,
+    /// Before the first border, and after each.
+    pub spent: Vec<Spent>,
+    /// When it neither computed nor was blocked, for `MIN_IDLE_GAP` or longer. In order.
+    pub idle: Vec<Span>,
+    /// From its first event or step to the end of what it has done.
+    pub extent: Option<Span>,
+}
+
+impl RankTimes {
+    pub fn new(borders: Vec<Nanos>) -> Self {
+        let extent = borders.first().map(|&first| Span { start: first, end: first });
+        Self { spent: vec![Spent::default(); borders.len() + 1], borders, idle: Vec::new(), extent }
+    }
+
+    pub fn borders_before(&self, time: Nanos) -> usize {
+        self.borders.partition_point(|&border| border <= time)
+    }
+
+    /// Each step's period, and what was spent in it.
+    pub fn steps(&self) -> impl Iterator<Item = (Span, Spent)> {
+        self.borders
+            .windows(2)
+            .zip(&self.spent[1..])
+            .map(|(pair, &spent)| (Span { start: pair[0], end: pair[1] }, spent))
+    }
+
+    /// Adds `span` to what `part` picks, in each step that it lies in.
+    #[inline]
+    pub fn add(&mut self, span: Span, part: impl Fn(&mut Spent) -> &mut Nanos) {
+        self.reach(span);
+        let (mut place, mut from) = (self.borders_before(span.start), span.start);
+        while let Some(&border) = self.borders.get(place).filter(|&&border| border < span.end) {
+            *part(&mut self.spent[place]) += border - from;
+            (place, from) = (place + 1, border);
+        }
+        *part(&mut self.spent[place]) += span.end.since(from);
+    }
+
+    /// A rank is idle from its last event to the end of its last step.
+    pub fn finish(&mut self) {
+        if let Some(&last) = self.borders.last() {
+            self.reach(Span { start: last, end: last });
+        }
+    }
+
+    #[inline]
+    fn reach(&mut self, span: Span) {
+        let extent = self.extent.get_or_insert(span);
+        if span.start - extent.end >= MIN_IDLE_GAP {
+            self.idle.push(Span { start: extent.end, end: span.start });
+        }
+        *extent = extent.union(span);
+    }
+}
