@@ -47,22 +47,20 @@ pub fn find(timeline: &Timeline, steps: &Steps, times: &[RankTimes], window: Spa
         losses.iter().map(|loss| periods.iter().map(loss).sum::<Nanos>()).enumerate().max_by_key(|(_, lost)| *lost)?;
     let share = lost.as_f64() / total.as_f64();
     let worst = periods.iter().max_by_key(|period| losses[cause](period)).filter(|_| share > MAX_HEALTHY_LOSS)?;
-    let how = match cause {
-        0 => format!(
-            "ranks' own work is uneven, as with a heavy stage, unequal batches or pauses. {}",
-            longest(timeline, &periods)
+    let (to, remedy) = match cause {
+        0 => (
+            "uneven work",
+            format!("{}. Look for a heavy stage, unequal batches or pauses", longest(timeline, &periods)),
         ),
-        1 => "most ranks stand idle, outside any communication. Look at what their hosts do then, such as loading data"
-            .to_owned(),
+        1 => ("idling on most ranks", "Look at what their hosts do then, such as loading data".to_owned()),
         _ => {
-            "in some steps transfers take longer for all ranks. Look at the network, and at other jobs on it".to_owned()
+            ("steps whose transfers are slow for all ranks", "Look at the network, and at other jobs on it".to_owned())
         }
     };
-    let most = worst.step.map(|step| format!(" The worst is step {step}, with {}.", losses[cause](worst)));
+    let most = worst.step.map_or(String::new(), |step| format!(", most in step {step} ({})", losses[cause](worst)));
+    let share = percent(share);
     Some(Warning::TimeLost(format!(
-        "about {} of the time is lost, and no one rank is shown to be at fault.{} The cause: {how}",
-        percent(share),
-        most.unwrap_or_default()
+        "{share} of the time is lost to {to}{most}, and no one rank is shown to be at fault. {remedy}"
     )))
 }
 

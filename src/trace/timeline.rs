@@ -154,7 +154,7 @@ pub enum StepSource {
     EveryRank,
     /// The others' steps are cut at the same times, which need not be the same points of their work.
     SomeRanks,
-    /// Nobody: they are the first rank's repeats, and the others' are cut at the same times.
+    /// Nobody: they are one rank's repeats, and the others' are cut at the same times.
     Repetition,
 }
 

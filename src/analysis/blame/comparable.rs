@@ -39,9 +39,7 @@ pub fn groups(timeline: &Timeline, records: &[GroupRecord], tracks: &[Vec<usize>
             && (!members.iter().any(|&track| has_unknown_sends[track])
                 || (are_all_in_one && members.iter().all(is_busiest)))
     };
-    let comparable: Vec<usize> = candidates.iter().copied().filter(is_comparable).collect();
-    // The ranks of a solver swap halos with their neighbours, and are no stages for that.
-    if comparable.is_empty() && !timeline.records_compute() { candidates } else { comparable }
+    candidates.into_iter().filter(is_comparable).collect()
 }
 
 /// Whether a good part of its sends are unmatched, or in a group that inference alone made of them.

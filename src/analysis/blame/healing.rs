@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::thresholds::EXPLAINED_SHARE;
 use crate::analysis::sweep::{Position, each_visit};
 use crate::trace::Timeline;
 use crate::units::{Nanos, Span};
@@ -21,25 +22,31 @@ pub enum Healing {
 }
 
 impl Healing {
-    /// `stalls` are in order. Each is put in the longest piece of work between two of the rank's
-    /// operations, if it fits there, since it matters which operations it held up.
+    /// `stalls` are in order. Each is put in one piece of work between two of the rank's operations, since it matters
+    /// which operations it held up: in the piece that is idle for so long, or else in the longest, if it fits there.
     pub fn like_peers(timeline: &Timeline, track: usize, factor: f64, mut stalls: Vec<Stall>) -> Result<Self> {
-        let mut longest = vec![Span::default(); stalls.len()];
-        let mut from = Nanos::MIN;
+        let mut likeliest = vec![(false, Span::default()); stalls.len()];
+        let mut from = Position { own: Nanos::MIN, overrun: Nanos::ZERO };
         each_visit(timeline, track, |visit| {
-            for to in [Some(visit.began_at), visit.blocked_at].into_iter().flatten().map(|at| at.own) {
-                let piece = Span { start: from, end: to };
-                let index = stalls.partition_point(|stall| stall.within.end < to);
-                let inside = stalls.get(index).is_some_and(|stall| stall.within.start <= from);
-                if inside && piece.length() > longest[index].length() {
-                    longest[index] = piece;
+            for to in [Some(visit.began_at), visit.blocked_at].into_iter().flatten() {
+                // A step's first piece begins in the step before.
+                let index = stalls.partition_point(|stall| stall.within.end < to.own);
+                if let Some(stall) = stalls.get(index).filter(|stall| stall.within.start < to.own) {
+                    let piece = Span { start: from.own.max(stall.within.start), end: to.own };
+                    let idle = (to.own - from.own) - (to.overrun - from.overrun);
+                    let is_idle_enough = idle.min(piece.length()) >= stall.lost.scaled(EXPLAINED_SHARE);
+                    if (is_idle_enough, piece.length()) > (likeliest[index].0, likeliest[index].1.length()) {
+                        likeliest[index] = (is_idle_enough, piece);
+                    }
                 }
-                from = from.max(to);
+                from = if to.own > from.own { to } else { from };
             }
         })?;
         let mut lost = Nanos::ZERO;
-        for (stall, piece) in stalls.iter_mut().zip(longest).filter(|(stall, piece)| stall.lost <= piece.length()) {
-            stall.within = piece;
+        for (stall, (is_idle_enough, piece)) in stalls.iter_mut().zip(likeliest) {
+            if is_idle_enough || stall.lost <= piece.length() {
+                *stall = Stall { within: piece, lost: stall.lost.min(piece.length()) };
+            }
         }
         let with_total = |stall: Stall| {
             lost += stall.lost;

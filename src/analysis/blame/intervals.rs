@@ -4,18 +4,24 @@
 //! collectives that blocked every member, so that all were at the same point of their program.
 
 use super::thresholds::{INTERVALS_WITHOUT_STEPS, MIN_ACTIVATION_BYTES, MIN_COLLECTIVES_WITHOUT_STEPS};
-use crate::analysis::sweep::{Collective, RankTimes, Visit};
+use crate::analysis::sweep::{Collective, Position, RankTimes, Visit};
 use crate::stats::median;
 use crate::trace::{StepSource, Timeline};
 use crate::units::{Nanos, Span};
 
 /// How far one member had got.
 #[derive(Clone, Copy, Default)]
-struct Progress {
+pub struct Progress {
     at: Nanos,
     own: Nanos,
     compute: Nanos,
     operations: u32,
+}
+
+impl Progress {
+    pub fn at(at: Nanos, position: Position, member: &Visit) -> Self {
+        Self { at, own: position.own, compute: position.overrun, operations: member.operations_before }
+    }
 }
 
 /// What is gathered of one group while the collectives go by.
@@ -50,18 +56,9 @@ impl GroupRecord {
             self.progress.truncate(self.progress.len() - collective.members.len());
         }
         self.steps.push(step);
-        self.progress.extend(collective.members.iter().filter_map(progress_at));
+        self.progress
+            .extend(collective.members.iter().filter_map(|one| Some(Progress::at(one.span.end, one.blocked_at?, one))));
     }
-}
-
-fn progress_at(member: &Visit) -> Option<Progress> {
-    let blocked = member.blocked_at?;
-    Some(Progress {
-        at: member.span.end,
-        own: blocked.own,
-        compute: blocked.overrun,
-        operations: member.operations_before,
-    })
 }
 
 /// One member's part in an interval.
@@ -92,21 +89,28 @@ pub struct Interval {
     pub parts: Vec<Part>,
 }
 
-/// In order, and only those that are evidence. `tracks` are the group's, and `times` every track's.
+impl Interval {
+    pub fn between(from: &[Progress], to: &[Progress], step: Option<u64>) -> Self {
+        Self { step, parts: from.iter().zip(to).map(|(from, to)| Part::between(from, to)).collect() }
+    }
+}
+
+/// In order, and only those that are evidence. `tracks` are the group's, and `times` every track's. `unmarked` gives
+/// the intervals where not every rank marked its steps.
 pub fn of(
     timeline: &Timeline,
-    record: &GroupRecord,
     tracks: &[usize],
     times: &[RankTimes],
     window: Span,
+    unmarked: impl FnOnce() -> Vec<Interval>,
 ) -> Vec<Interval> {
-    let mut intervals = match timeline.step_source {
-        StepSource::EveryRank => of_steps(timeline, tracks, times),
-        _ => between_sync_points(record, tracks.len(), &times[tracks[0]]),
-    };
+    let is_marked = timeline.step_source == StepSource::EveryRank;
+    let mut intervals = if is_marked { of_steps(timeline, tracks, times) } else { unmarked() };
     let is_sound = |(part, &track): (&Part, &usize)| timeline.is_evidence(&timeline.tracks[track], part.period, window);
     intervals.retain(|interval| interval.parts.iter().zip(tracks).all(is_sound));
-    drop_those_that_lack_events(&mut intervals, tracks.len());
+    if timeline.records_compute() {
+        drop_those_that_lack_events(&mut intervals, tracks.len());
+    }
     intervals
 }
 
@@ -132,7 +136,8 @@ fn parts_in_steps(times: &RankTimes) -> Vec<Part> {
     parts
 }
 
-fn between_sync_points(record: &GroupRecord, members: usize, times: &RankTimes) -> Vec<Interval> {
+/// `times` are one member's.
+pub fn between_sync_points(record: &GroupRecord, members: usize, times: &RankTimes) -> Vec<Interval> {
     let points: Vec<&[Progress]> = record.progress.chunks(members).collect();
     let shortest = match median(times.steps().map(|(period, _)| period.length())) {
         Some(step) => step.scaled(0.5),
@@ -146,8 +151,7 @@ fn between_sync_points(record: &GroupRecord, members: usize, times: &RankTimes) 
     let (mut intervals, mut from) = (Vec::new(), 0);
     for to in 1..points.len() {
         if points[to][0].at - points[from][0].at >= shortest {
-            let parts = points[from].iter().zip(points[to]).map(|(from, to)| Part::between(from, to)).collect();
-            intervals.push(Interval { step: record.steps[to], parts });
+            intervals.push(Interval::between(points[from], points[to], record.steps[to]));
             from = to;
         }
     }
@@ -162,7 +166,7 @@ fn drop_those_that_lack_events(intervals: &mut Vec<Interval>, members: usize) {
     };
     let all: Vec<Vec<u32>> = intervals.iter().map(shortfalls).collect();
     let usual: Vec<Option<u32>> = (0..members).map(|member| median(all.iter().map(|one| one[member]))).collect();
-    // Members whose calls always differ in number, as an MPI program's may, show no loss in this way.
+    // Members whose events mostly differ in number show no loss in this way.
     let is_as_usual = |one: &Vec<u32>| one.iter().zip(&usual).all(|(&shortfall, &usual)| Some(shortfall) <= usual);
     if 2 * all.iter().filter(|one| is_as_usual(one)).count() > all.len() {
         let mut all = all.iter();

@@ -6,6 +6,7 @@ mod intervals;
 mod pace;
 mod peers;
 mod planned;
+mod snapshots;
 mod stages;
 mod stalls;
 mod standing;
@@ -17,7 +18,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 pub use self::healing::Healing;
-use self::intervals::GroupRecord;
+use self::peers::Gathered;
 use super::sweep::{Collective, RankTimes};
 use crate::trace::{Timeline, Warning, Work};
 use crate::units::{Nanos, Span};
@@ -82,29 +83,30 @@ impl Blame {
 /// What is gathered while the collectives go by.
 pub enum Evidence {
     /// A proxy's compute has a plan to be held against, so it needs no peers.
-    Planned { oversubscribed: bool },
-    /// For each group.
-    Peers(Vec<GroupRecord>),
+    Planned {
+        oversubscribed: bool,
+    },
+    Peers(Gathered),
 }
 
 impl Evidence {
     pub fn new(timeline: &Timeline) -> Self {
         match timeline.work {
             Work::Emulated { oversubscribed } => Self::Planned { oversubscribed },
-            Work::Profiled => Self::Peers(vec![GroupRecord::default(); timeline.groups.len()]),
+            Work::Profiled => Self::Peers(Gathered::new(timeline)),
         }
     }
 
     pub fn add(&mut self, timeline: &Timeline, collective: &Collective<'_>) {
-        if let Self::Peers(records) = self {
-            records[collective.group as usize].add(timeline, collective);
+        if let Self::Peers(gathered) = self {
+            gathered.add(timeline, collective);
         }
     }
 
     pub fn judge(self, timeline: &Timeline, times: &[RankTimes], window: Span) -> Result<Blame> {
         let mut blame = match self {
             Self::Planned { oversubscribed } => planned::judge(timeline, window, oversubscribed)?,
-            Self::Peers(records) => peers::judge(timeline, &records, times, window)?,
+            Self::Peers(gathered) => peers::judge(timeline, &gathered, times, window)?,
         };
         blame.peers.extend(blame.peers.len()..timeline.tracks.len());
         blame.suspects.sort_by(|a, b| b.excess.total_cmp(&a.excess));

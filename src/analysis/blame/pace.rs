@@ -34,8 +34,8 @@ impl Pace {
 
     /// How many times as long a capture would show this pace to be no chance, with room for a larger scatter.
     pub fn times_as_long_to_tell(&self) -> f64 {
-        let enough = (1..20).map(|power| 2f64.powi(power)).find(|&times| self.would_be_significant_with(times / 2.0));
-        enough.unwrap_or(f64::INFINITY)
+        let mut lengths = (4..80).map(|power| 2f64.powf(f64::from(power) / 4.0).ceil());
+        lengths.find(|&times| self.would_be_significant_with(times / 2.0)).unwrap_or(f64::INFINITY)
     }
 }
 
@@ -140,7 +140,8 @@ impl Table {
         let intervals = self.times.len();
         let judged =
             if intervals >= MIN_INTERVALS_FOR_STALLS { intervals } else { usize::from(intervals > MIN_INTERVALS) };
-        let share = (STALL_SCATTERS * scatter).max(MIN_STALL_SHARE * expected.ratios[member]);
+        let least = if judged == intervals { MIN_STALL_SHARE } else { MIN_WARM_UP_SHARE };
+        let share = (STALL_SCATTERS * scatter).max(least * expected.ratios[member]);
         let mut stalls = Vec::new();
         for interval in 0..judged {
             let bar = (share * expected.lengths[interval].max(self.full_length)).max(MIN_STALL.as_f64());

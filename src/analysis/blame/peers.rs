@@ -3,14 +3,16 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::healing::Stall;
 use super::intervals::{self, GroupRecord, Interval};
+use super::snapshots::Snapshots;
 use super::stalls::{self, Pattern};
 use super::standing::{self, Standing};
 use super::thresholds::*;
 use super::unrecorded::{self, Late};
 use super::{Blame, Healing, Lateness, Stalls, Suspect, comparable, stages, work};
 use crate::analysis::sets::Sets;
-use crate::analysis::sweep::RankTimes;
+use crate::analysis::sweep::{Collective, RankTimes};
 use crate::text::{counted, rank_list};
 use crate::trace::{StepSource, Timeline, Warning};
 use crate::units::{Nanos, Rank, Span};
@@ -29,17 +31,48 @@ enum Finding<'a> {
     Unjudged,
 }
 
-/// `records` has each group's, and `times` each track's.
-pub fn judge(timeline: &Timeline, records: &[GroupRecord], times: &[RankTimes], window: Span) -> Result<Blame> {
-    let tracks = timeline.group_tracks();
-    let comparable = comparable::groups(timeline, records, &tracks);
-    let intervals_of = |&group: &usize| intervals::of(timeline, &records[group], &tracks[group], times, window);
-    let intervals: Vec<Vec<Interval>> = comparable.par_iter().map(intervals_of).collect();
-    let groups: Vec<Vec<Standing>> = comparable
-        .par_iter()
-        .zip(&intervals)
-        .map(|(&group, intervals)| standing::of(&tracks[group], intervals))
-        .collect();
+/// What is gathered while the collectives go by.
+pub struct Gathered {
+    /// For each group.
+    records: Vec<GroupRecord>,
+    /// Only of an MPI program.
+    snapshots: Option<Snapshots>,
+}
+
+impl Gathered {
+    pub fn new(timeline: &Timeline) -> Self {
+        let snapshots = (!timeline.records_compute()).then(|| Snapshots::new(timeline.tracks.len()));
+        Self { records: vec![GroupRecord::default(); timeline.groups.len()], snapshots }
+    }
+
+    pub fn add(&mut self, timeline: &Timeline, collective: &Collective<'_>) {
+        self.records[collective.group as usize].add(timeline, collective);
+        self.snapshots.iter_mut().for_each(|snapshots| snapshots.add(timeline, collective));
+    }
+
+    /// The tracks of each group whose members do the same work, and its intervals.
+    fn comparable(&self, timeline: &Timeline, times: &[RankTimes], window: Span) -> Vec<(Vec<usize>, Vec<Interval>)> {
+        let tracks = timeline.group_tracks();
+        let groups = comparable::groups(timeline, &self.records, &tracks);
+        // The ranks of a solver send to their neighbours, and are no stages for that.
+        if let Some(snapshots) = self.snapshots.as_ref().filter(|_| groups.is_empty()) {
+            let all = Vec::from_iter(0..timeline.tracks.len());
+            return vec![(all.clone(), intervals::of(timeline, &all, times, window, || snapshots.intervals()))];
+        }
+        let with_intervals = |group: usize| {
+            let (record, tracks) = (&self.records[group], &tracks[group]);
+            let unmarked = || intervals::between_sync_points(record, tracks.len(), &times[tracks[0]]);
+            (tracks.clone(), intervals::of(timeline, tracks, times, window, unmarked))
+        };
+        groups.into_par_iter().map(with_intervals).collect()
+    }
+}
+
+/// `times` has each track's.
+pub fn judge(timeline: &Timeline, gathered: &Gathered, times: &[RankTimes], window: Span) -> Result<Blame> {
+    let comparable = gathered.comparable(timeline, times, window);
+    let groups: Vec<Vec<Standing>> =
+        comparable.par_iter().map(|(tracks, intervals)| standing::of(tracks, intervals)).collect();
     let mut standings: Vec<Vec<&Standing>> = vec![Vec::new(); timeline.tracks.len()];
     groups.iter().flatten().for_each(|standing| standings[standing.track].push(standing));
     // Every group of a rank sees its stalls. The one that sees most has them apart from noise.
@@ -47,25 +80,25 @@ pub fn judge(timeline: &Timeline, records: &[GroupRecord], times: &[RankTimes], 
         standings.iter().filter_map(|own| own.iter().copied().max_by_key(|one| one.stalled())).collect();
     let findings: Vec<Finding> = standings.par_iter().map(|own| find(timeline, own, &clearest)).collect();
 
-    let mut blame = Blame { peers: peers(timeline, &comparable, &tracks), ..Blame::default() };
+    let mut blame = Blame { peers: peers(timeline, &comparable), ..Blame::default() };
     name_suspects(timeline, &findings, times, &mut blame)?;
     name_slow_stages(timeline, window, times, &mut blame);
     note_the_rest(timeline, &findings, &clearest, &mut blame);
-    note_fast_ranks(&groups, &mut blame);
+    note_fast_ranks(timeline, &groups, &mut blame);
     let unjudged = ranks_where(timeline, &findings, |finding| matches!(finding, Finding::Unjudged));
     let is_named = |rank: &Rank| blame.suspects.iter().any(|suspect| timeline.tracks[suspect.track].rank == *rank);
     let unjudged: Vec<Rank> = unjudged.into_iter().filter(|rank| !is_named(rank)).collect();
     if !unjudged.is_empty() {
-        let why = why_unjudged(timeline, records, comparable.is_empty());
+        let why = why_unjudged(timeline, &gathered.records, comparable.is_empty());
         blame.doubt(format!("{} can be neither named nor cleared: {why}", rank_list(unjudged)));
     }
     Ok(blame)
 }
 
 /// For each track, the first that is known to do the same work.
-fn peers(timeline: &Timeline, comparable: &[usize], tracks: &[Vec<usize>]) -> Vec<usize> {
+fn peers(timeline: &Timeline, comparable: &[(Vec<usize>, Vec<Interval>)]) -> Vec<usize> {
     let mut sets = Sets::new(timeline.tracks.len());
-    for members in comparable.iter().map(|&group| &tracks[group]) {
+    for (members, _) in comparable {
         members.iter().for_each(|&track| sets.join(members[0], track));
     }
     (0..timeline.tracks.len()).map(|track| sets.find(track)).collect()
@@ -95,29 +128,35 @@ fn find<'a>(timeline: &Timeline, own: &[&'a Standing<'a>], clearest: &[&'a Stand
         };
     }
     match worst.own.factor {
-        factor if factor <= 1.0 + SLOW_SHARE => Finding::Cleared(factor),
+        factor if factor <= 1.0 + slow_share(timeline, worst) => Finding::Cleared(factor),
         _ if has_more_work(worst, worst.own_excess()) => Finding::MoreWork,
         _ => Finding::Unsure(worst),
     }
+}
+
+fn slow_share(timeline: &Timeline, one: &Standing) -> f64 {
+    if timeline.tracks[one.track].device.is_some() { SLOW_SHARE } else { SLOW_SHARE_ON_CPU }
 }
 
 fn is_slow(timeline: &Timeline, one: &Standing) -> bool {
     let is_on_gpu = timeline.tracks[one.track].device.is_some();
     let has_slow_kernels =
         is_on_gpu && one.compute.is_significant() && one.compute.factor > 1.0 + one.compute.slow_share_if_exact;
-    (one.own.is_significant() && one.own.factor > 1.0 + SLOW_SHARE)
+    (one.own.is_significant() && one.own.factor > 1.0 + slow_share(timeline, one))
         || (has_slow_kernels && one.own_excess() >= one.compute_excess().scaled(EXPLAINED_SHARE))
 }
 
 fn is_slow_amid_idle(timeline: &Timeline, one: &Standing) -> bool {
     timeline.records_compute()
         && one.compute.is_significant()
-        && one.compute_excess() > one.own_time.scaled(SLOW_SHARE)
+        && one.compute_excess() > one.own_time.scaled(slow_share(timeline, one))
         && one.own_excess() < one.compute_excess().scaled(EXPLAINED_SHARE)
 }
 
 fn name_suspects(timeline: &Timeline, findings: &[Finding], times: &[RankTimes], blame: &mut Blame) -> Result<()> {
-    let waiting = unrecorded::waiting(&Vec::from_iter(findings.iter().filter_map(lateness)), times);
+    // Between MPI calls, work and idling look alike.
+    let late = findings.iter().filter(|_| timeline.records_compute()).filter_map(lateness);
+    let waiting = unrecorded::waiting(&Vec::from_iter(late), times);
     let mut in_unrecorded_waits: Vec<usize> = waiting.clone();
     for finding in findings {
         let (one, kind, factor, from_step) = match *finding {
@@ -138,8 +177,7 @@ fn name_suspects(timeline: &Timeline, findings: &[Finding], times: &[RankTimes],
                 if only_stalls { 1.0 } else { factor },
                 Stalls { count: one.stalls.len() as u64, total: one.stalled() },
             );
-            let healing =
-                Healing::like_peers(timeline, one.track, healed, one.stalls.iter().map(|one| one.stall).collect())?;
+            let healing = healing(timeline, one, healed)?;
             let excess = healed * (1.0 + stalled_share(one)) - 1.0;
             blame.suspects.push(Suspect {
                 track: one.track,
@@ -159,6 +197,27 @@ fn name_suspects(timeline: &Timeline, findings: &[Finding], times: &[RankTimes],
     let ranks = in_unrecorded_waits.into_iter().map(|track| timeline.tracks[track].rank).collect();
     blame.warnings.extend(blame.has_unrecorded_waits.then_some(Warning::UnrecordedWaits(ranks)));
     Ok(())
+}
+
+/// What of its steady excess is idle time lies in one place in each step, as when it waits for data, and is healed as a
+/// stall there. Healing it evenly would speed up work that is not slow, and leave the wait.
+fn healing(timeline: &Timeline, one: &Standing, factor: f64) -> Result<Healing> {
+    let steady = one.own_time - one.stalled();
+    let excess = steady.scaled(1.0 - 1.0 / factor);
+    let idle = excess.since(one.compute_excess().max(Nanos::ZERO));
+    let idle =
+        if timeline.records_compute() && idle >= excess.scaled(MIN_IDLE_EXCESS_SHARE) { idle } else { Nanos::ZERO };
+    let member = one.tracks.partition_point(|&track| track < one.track);
+    let each = idle.scaled(1.0 / one.intervals.len() as f64);
+    let mut stalls: Vec<Stall> = one
+        .intervals
+        .iter()
+        .map(|interval| interval.parts[member].own)
+        .map(|within| Stall { within, lost: each.min(within.length()) })
+        .collect();
+    one.stalls.iter().for_each(|placed| stalls[placed.interval].lost += placed.stall.lost);
+    stalls.retain(|stall| stall.lost > Nanos::ZERO);
+    Healing::like_peers(timeline, one.track, (steady - idle).as_f64() / (steady - excess).as_f64().max(1.0), stalls)
 }
 
 fn lateness(finding: &Finding) -> Option<Late> {
@@ -265,9 +324,9 @@ fn note_stalls(timeline: &Timeline, one: &Standing, clearest: &[&Standing], blam
 
 fn within_the_noise(timeline: &Timeline, one: &Standing) -> String {
     let (track, times) = (&timeline.tracks[one.track], one.own.times_as_long_to_tell());
-    let capture = match track.steps.len() {
-        0 => format!("a capture {times} times as long"),
-        steps => format!("a capture of {} steps", steps as f64 * times),
+    let capture = match timeline.step_source {
+        StepSource::Repetition => format!("a capture {times} times as long"),
+        _ => format!("a capture of {} steps", track.steps.len() as f64 * times),
     };
     format!(
         "rank {}'s own work took {:.2} times its peers', which is within the noise. If it stays that slow, {capture} will name it",
@@ -275,8 +334,8 @@ fn within_the_noise(timeline: &Timeline, one: &Standing) -> String {
     )
 }
 
-fn note_fast_ranks(groups: &[Vec<Standing>], blame: &mut Blame) {
-    let is_fast = |one: &Standing| one.own.is_significant() && one.own.factor * (1.0 + SLOW_SHARE) < 1.0;
+fn note_fast_ranks(timeline: &Timeline, groups: &[Vec<Standing>], blame: &mut Blame) {
+    let is_fast = |one: &Standing| one.own.is_significant() && one.own.factor * (1.0 + slow_share(timeline, one)) < 1.0;
     blame.warnings.extend(groups.iter().flatten().any(is_fast).then_some(Warning::MostRanksSlow));
 }
 

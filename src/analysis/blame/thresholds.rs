@@ -4,6 +4,8 @@ use crate::units::Nanos;
 
 /// Healthy ranks differ by a few percent. Beyond this share a rank is slow, whatever its peers' spread.
 pub const SLOW_SHARE: f64 = 0.05;
+/// Processes on CPUs differ more, as they share caches and cores with whatever else runs.
+pub const SLOW_SHARE_ON_CPU: f64 = 0.1;
 /// Kernel times are exact. Among enough GPUs that agree closely, one is slow from this share and this many times
 /// their spread.
 pub const MIN_SLOW_SHARE: f64 = 0.02;
@@ -22,6 +24,10 @@ pub const ADVISED_STEPS: usize = 3;
 pub const MIN_COLLECTIVES_WITHOUT_STEPS: u64 = 9;
 /// Without steps, sync points are thinned to about this many, so that intervals are alike in length.
 pub const INTERVALS_WITHOUT_STEPS: f64 = 64.0;
+/// A solver's run is cut into half as many intervals or more, up to this many. Each holds this many operations of a
+/// rank or more, so that it matters little where in a time step the cut falls.
+pub const MAX_SNAPSHOTS: usize = 48;
+pub const MIN_OPERATIONS_BETWEEN_SNAPSHOTS: u64 = 16;
 /// A smaller send is bookkeeping, and makes no pipeline of its two ranks.
 pub const MIN_ACTIVATION_BYTES: u64 = 256;
 
@@ -29,8 +35,9 @@ pub const MIN_ACTIVATION_BYTES: u64 = 256;
 pub const MIN_STALL: Nanos = Nanos::micros(200);
 pub const MIN_STALL_SHARE: f64 = 0.02;
 pub const STALL_SCATTERS: f64 = 10.0;
-/// Among fewer intervals an odd one cannot be told from scatter, unless it is the first.
+/// Among fewer intervals an odd one cannot be told from scatter, unless it is the first and too long by this share.
 pub const MIN_INTERVALS_FOR_STALLS: usize = 5;
+pub const MIN_WARM_UP_SHARE: f64 = 0.1;
 /// Once or twice is an incident, such as a checkpoint.
 pub const MIN_STALLS: usize = 3;
 /// Stalls name a rank only if, falling on ranks at random, they would so gather on one in fewer jobs than this.
@@ -42,6 +49,8 @@ pub const NOTED_STALL_SHARE: f64 = 0.01;
 
 /// More work, or idle time, explains a rank's lateness if it accounts for this share of it.
 pub const EXPLAINED_SHARE: f64 = 0.5;
+/// A smaller idle part of a rank's excess is the error of the two estimates that it is the difference of.
+pub const MIN_IDLE_EXCESS_SHARE: f64 = 0.2;
 /// Two ranks' idle gaps end together if they do so within this share of their length.
 pub const SAME_END_SHARE: f64 = 0.1;
 /// Stages differ in what runs beside their kernels, so it takes this share for one to be slow beside the others.

@@ -18,21 +18,25 @@ pub struct Late {
     pub compute_excess: Nanos,
 }
 
-/// The tracks among `late` that only wait for another of them.
+/// The tracks that wait for one of the `late`. Both are in order of track. Some of those may be among them.
 pub fn waiting(late: &[Late], times: &[RankTimes]) -> Vec<usize> {
-    let is_idle = |one: &Late| one.compute_excess < one.excess.scaled(EXPLAINED_SHARE);
-    if late.len() < 2 || !late.iter().any(is_idle) {
+    if late.is_empty() {
         return Vec::new();
     }
     let mut gaps: Vec<(Span, usize)> =
         times.iter().enumerate().flat_map(|(track, own)| own.idle.iter().map(move |&gap| (gap, track))).collect();
     gaps.sort_unstable_by_key(|(gap, _)| gap.end);
-    let may_wait = |one: &&Late| {
-        is_idle(one) && shared_idle(one.track, &times[one.track], &gaps) >= one.excess.scaled(EXPLAINED_SHARE)
+    let shared: Vec<Nanos> = times.iter().enumerate().map(|(track, own)| shared_idle(track, own, &gaps)).collect();
+    let may_wait = |one: &Late| {
+        let half = one.excess.scaled(EXPLAINED_SHARE);
+        one.compute_excess < half && shared[one.track] >= half
     };
-    let (candidates, causes): (Vec<&Late>, Vec<&Late>) = late.iter().partition(may_wait);
-    let longest_wait = causes.iter().map(|cause| cause.excess).max().unwrap_or_default().scaled(1.0 + EXCESS_TOLERANCE);
-    candidates.into_iter().filter(|one| one.excess <= longest_wait).map(|one| one.track).collect()
+    let Some(cause) = late.iter().filter(|one| !may_wait(one)).max_by_key(|one| one.excess) else { return Vec::new() };
+    let waits = |&track: &usize| match late.binary_search_by_key(&track, |one| one.track).map(|place| &late[place]) {
+        Ok(one) => may_wait(one) && one.excess <= cause.excess.scaled(1.0 + EXCESS_TOLERANCE),
+        Err(_) => shared[track] - shared[cause.track] >= cause.excess.scaled(EXPLAINED_SHARE),
+    };
+    (0..times.len()).filter(waits).collect()
 }
 
 /// The time in those of a track's idle gaps that end with a long one of another. `gaps` are in order of end.

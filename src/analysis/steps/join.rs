@@ -14,7 +14,11 @@ pub fn complete(timeline: &mut Timeline) {
     let mut reference = on_first_clock(most_marked, &most_marked.steps);
     if reference.is_empty() {
         timeline.step_source = StepSource::Repetition;
-        reference = on_first_clock(&timeline.tracks[0], &repetition::marks(&timeline.tracks[0]));
+        // A rank that stalls every so many steps repeats itself less often than the job does.
+        let repeats = |track: &Track| on_first_clock(track, &repetition::marks(track));
+        let (first, last) =
+            rayon::join(|| repeats(&timeline.tracks[0]), || repeats(&timeline.tracks[timeline.tracks.len() - 1]));
+        reference = if 2 * last.len() > 3 * first.len() { last } else { first };
     } else if timeline.tracks.iter().any(|track| track.steps.is_empty()) {
         timeline.step_source = StepSource::SomeRanks;
     }

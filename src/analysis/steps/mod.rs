@@ -17,7 +17,8 @@ pub struct Step {
     /// The job's own, where it has one.
     pub number: u64,
     pub start: Nanos,
-    /// In a proxy, whose ranks begin it together, the slowest rank's. In a profile, the median rank's.
+    /// In a proxy, whose ranks begin it together, the slowest rank's. In a profile, until the median rank begins the
+    /// next, and for the last step the median rank's.
     pub duration: Nanos,
     /// From when the first rank's events begin. In a proxy until the last rank's end, and in a profile until the next step.
     pub extent: Span,
@@ -88,6 +89,10 @@ fn of_profile(timeline: &Timeline) -> Vec<Step> {
     for next in 1..steps.len() {
         steps[next].extent.start = steps[next].extent.start.max(steps[next - 1].extent.start);
         steps[next - 1].extent.end = steps[next].extent.start;
+        let (before, after) = (steps[next - 1], steps[next]);
+        if before.is_whole && after.is_whole && before.number + 1 == after.number {
+            steps[next - 1].duration = after.start.since(before.start);
+        }
     }
     steps
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::stats::median;
+use crate::stats::{median, quantile_of};
 use crate::trace::{Op, StepMark, Track};
 use crate::units::{Nanos, OpKind, Span};
 
@@ -24,6 +24,8 @@ const EVENT_COUNT_TOLERANCE: f64 = 0.02;
 const MIN_TELLING_KERNELS: usize = 3;
 /// Steps' lengths differ by less than this share, and those of the parts of one by more.
 const EVEN_LENGTH_TOLERANCE: f64 = 0.03;
+/// Three quarters of the steps take between so many times less and more than the median one.
+const MAX_LENGTH_FACTOR: f64 = 2.0;
 
 /// The launches of one kernel on one stream.
 #[derive(Default)]
@@ -38,10 +40,12 @@ pub fn marks(track: &Track) -> Vec<StepMark> {
     let all = series_of(track);
     let Some(anchor) = rarest_of_every_step(track, &all) else { return Vec::new() };
     let regular = (1..=(anchor.events.len() / MIN_REPEATS).min(MAX_STRIDE)).find(|&stride| is_regular(anchor, stride));
-    let stride = match regular {
-        Some(stride) if all.len() < MIN_TELLING_KERNELS => evenest_multiple(track, anchor, stride),
-        Some(stride) => stride,
-        None => return Vec::new(),
+    let ends = work_done(track, anchor);
+    let is_telling = all.iter().filter(|series| goes_on(track, series)).count() >= MIN_TELLING_KERNELS;
+    let is_even = |stride: &usize| is_even(&ends, *stride);
+    let by_order = regular.filter(|_| is_telling).filter(is_even);
+    let Some(stride) = by_order.or_else(|| Some(evenest_multiple(&ends, regular?)).filter(is_even)) else {
+        return Vec::new();
     };
     let mark = |(pair, number): (&[Nanos], u64)| StepMark {
         number,
@@ -71,13 +75,14 @@ fn series_of(track: &Track) -> Vec<Series> {
     all
 }
 
+fn goes_on(track: &Track, series: &Series) -> bool {
+    let covered = series.events.last().zip(series.events.first()).map_or(0, |(last, first)| last - first);
+    series.events.len() >= MIN_REPEATS && f64::from(covered) >= MIN_COVERAGE * track.events.loaded().len() as f64
+}
+
 /// Of equally rare ones, that which comes last, since a step ends in its reductions and its optimizer.
 fn rarest_of_every_step<'a>(track: &Track, all: &'a [Series]) -> Option<&'a Series> {
-    let goes_on = |series: &&Series| {
-        let covered = series.events.last().zip(series.events.first()).map_or(0, |(last, first)| last - first);
-        series.events.len() >= MIN_REPEATS && f64::from(covered) >= MIN_COVERAGE * track.events.loaded().len() as f64
-    };
-    let mut recurring: Vec<&Series> = all.iter().filter(goes_on).collect();
+    let mut recurring: Vec<&Series> = all.iter().filter(|series| goes_on(track, series)).collect();
     recurring.sort_by_key(|series| (series.events.len(), std::cmp::Reverse(series.events[0])));
     let mut occasional = recurring.iter().map(|series| series.time).sum::<Nanos>().scaled(MAX_OCCASIONAL_SHARE);
     let weighty = recurring.iter().find(|series| {
@@ -98,17 +103,43 @@ fn is_regular(anchor: &Series, stride: usize) -> bool {
     alike.map(f64::from).sum::<f64>() >= MIN_ALIKE_SHARE * all
 }
 
+/// How long the rank had worked by each launch. Waiting is left out, since it has the rhythm of other ranks' stalls.
+fn work_done(track: &Track, anchor: &Series) -> Vec<Nanos> {
+    let (mut done, mut worked, mut latest_end) = (Vec::new(), Nanos::ZERO, None::<Nanos>);
+    for (event, index) in track.events.loaded().iter().zip(0..) {
+        if track.ops[event.op as usize].kind == OpKind::Compute {
+            worked += event.span.length();
+        }
+        if track.device.is_none() {
+            worked += latest_end.map_or(Nanos::ZERO, |end| event.span.start.since(end));
+            latest_end = latest_end.max(Some(event.span.end));
+        }
+        done.extend((anchor.events.get(done.len()) == Some(&index)).then_some(worked));
+    }
+    done
+}
+
 /// The least multiple of `stride` whose repeats always take about the same time.
-fn evenest_multiple(track: &Track, anchor: &Series, stride: usize) -> usize {
-    let ends: Vec<Nanos> = anchor.events.iter().map(|&event| track.events.loaded()[event as usize].span.end).collect();
+fn evenest_multiple(ends: &[Nanos], stride: usize) -> usize {
     let multiples = (stride..=(ends.len() / MIN_REPEATS).min(MAX_STRIDE)).step_by(stride);
-    let all: Vec<(usize, f64)> = multiples.map(|stride| (stride, unevenness(&ends, stride))).collect();
+    let all: Vec<(usize, f64)> = multiples.map(|stride| (stride, unevenness(ends, stride))).collect();
     let least = all.iter().map(|&(_, unevenness)| unevenness).fold(f64::INFINITY, f64::min);
     all.iter().find(|(_, unevenness)| *unevenness <= 3.0 * least).map_or(stride, |&(stride, _)| stride)
 }
 
+fn lengths(times: &[Nanos], stride: usize) -> impl Iterator<Item = f64> + Clone {
+    times.iter().zip(&times[stride..]).take(REPEAT_SAMPLES).map(|(from, to)| (*to - *from).as_f64())
+}
+
+/// The parts of a step, such as a burst of messages and the work after it, differ far more than steps do.
+fn is_even(times: &[Nanos], stride: usize) -> bool {
+    let usual = median(lengths(times, stride)).unwrap_or(0.0).max(1.0);
+    let off = lengths(times, stride).map(|length| (length.max(1.0) / usual).ln().abs());
+    quantile_of(off, 0.75) <= Some(MAX_LENGTH_FACTOR.ln())
+}
+
 fn unevenness(times: &[Nanos], stride: usize) -> f64 {
-    let lengths = times.iter().zip(&times[stride..]).take(REPEAT_SAMPLES).map(|(from, to)| (*to - *from).as_f64());
+    let lengths = lengths(times, stride);
     let usual = median(lengths.clone()).unwrap_or(0.0);
     let share = lengths.clone().map(|length| (length - usual).abs()).sum::<f64>() / lengths.sum::<f64>().max(1.0);
     // Several noisy steps together are more even than one, by the root of their number. That must not win.

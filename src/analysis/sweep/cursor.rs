@@ -17,8 +17,10 @@ use crate::units::{Nanos, OpKind, Span};
 const SHORTEST_BLOCK: Nanos = Nanos::micros(20);
 /// Communication that starts this soon after another ends was waiting for it.
 const HAND_OVER: Nanos = Nanos::micros(100);
-/// A kernel that waited for communication may be recorded as starting this long before that ends.
+/// A kernel that waited for communication may be recorded as starting before that ends: by this time, or by this
+/// share of a long wait, whose ends are often recorded less exactly.
 const MAX_EARLY_START: Nanos = Nanos::micros(20);
+const MAX_EARLY_SHARE: f64 = 0.05;
 /// The least busy streams, up to this share of a rank's compute together, run beside its work whether it waits or not.
 const MAX_SIDE_SHARE: f64 = 1.0 / 3.0;
 
@@ -117,7 +119,7 @@ impl<'a> Cursor<'a> {
     pub fn advance(&mut self, out: &mut VecDeque<Visit>) -> Result<bool> {
         let Some(chunk) = self.chunks.as_mut().and_then(Iterator::next) else {
             self.chunks = None;
-            self.settle(Nanos::MAX, Nanos::ZERO);
+            self.settle(Nanos::MAX, false);
             self.hand_out(out);
             out.extend(self.last.take().map(|last| Visit { is_last: true, ..last }));
             return Ok(false);
@@ -147,7 +149,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn add_compute(&mut self, span: Span, planned: Option<Nanos>) {
-        self.settle(span.start, if planned.is_some() { Nanos::ZERO } else { MAX_EARLY_START });
+        self.settle(span.start, planned.is_none());
         let added = Span { start: span.start.max(self.busy_until), end: span.end.max(self.busy_until) };
         self.busy_before = self.busy_until.min(span.start);
         self.busy_until = added.end;
@@ -168,14 +170,15 @@ impl<'a> Cursor<'a> {
             return self.add_compute(span, op.planned);
         }
         if self.latest_end <= span.start {
-            self.settle(span.start, Nanos::ZERO);
+            self.settle(span.start, false);
         }
         self.latest_end = self.latest_end.max(span.end);
         self.boundaries += u32::from(op.kind == OpKind::Boundary);
         let borders_before =
             self.times.as_ref().map_or(self.boundaries, |times| times.borders_before(span.start) as u32);
         let computing = span.start < self.busy_until;
-        let overrun = if computing { self.overrun - self.latest_overrun } else { self.overrun };
+        let yet_to_come = if self.times.is_some() { self.busy_until - span.start } else { self.latest_overrun };
+        let overrun = if computing { self.overrun - yet_to_come } else { self.overrun };
         let visit = Visit {
             span,
             track: self.index,
@@ -211,8 +214,8 @@ impl<'a> Cursor<'a> {
         self.stream_ends.iter().filter(hands_over).max_by_key(|(_, end)| *end).map(|(stream, _)| *stream)
     }
 
-    /// Accounts for the time up to `now`, when compute may start `early`. None has started since the last call.
-    fn settle(&mut self, now: Nanos, early: Nanos) {
+    /// Accounts for the time up to `now`, when compute may start early. None has started since the last call.
+    fn settle(&mut self, now: Nanos, may_be_early: bool) {
         if self.open == 0 {
             return;
         }
@@ -223,7 +226,7 @@ impl<'a> Cursor<'a> {
             if !std::mem::replace(placed, true) {
                 visit.began_at.own -= blocked_before;
             }
-            if visit.span.end.since(now) > early.min(now.since(idle_from)) {
+            if visit.span.end > now && !(may_be_early && is_early_start(now.since(idle_from), visit.span.end - now)) {
                 continue;
             }
             *ended = true;
@@ -238,6 +241,11 @@ impl<'a> Cursor<'a> {
             }
         }
     }
+}
+
+/// Whether compute that starts `early`, before the end of communication for which it `waited`, did wait for that end.
+fn is_early_start(waited: Nanos, early: Nanos) -> bool {
+    early <= MAX_EARLY_START.min(waited).max(waited.scaled(MAX_EARLY_SHARE))
 }
 
 /// For each op of a profile that computes on several streams.
