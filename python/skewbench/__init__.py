@@ -119,20 +119,22 @@ def load(
     paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
     clock: Literal["auto", "recorded"] = "auto",
+    kernels: str | os.PathLike[str] | None = None,
     tp: int | None = None,
     pp: int | None = None,
     ranks_per_node: int | None = None,
 ) -> Run:
-    """Reads and analyzes the files or folders of one job, in any format that `skewbench analyze` reads.
+    """Reads and analyzes the files, folders or archives of one job, in any format that `skewbench analyze` reads.
 
-    `clock="recorded"` leaves clocks unaligned. `tp`, `pp` and `ranks_per_node` are the flags of `skewbench windows`.
+    `clock="recorded"` leaves clocks unaligned. `kernels` is a list of kernel names, as for `--kernels`.
+    `tp`, `pp` and `ranks_per_node` are the flags of `skewbench windows`.
 
     Raises `OSError` for a path that is missing or forbidden, and `Error` for input that cannot be used.
     """
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     # A proxy's events are read later, when the working folder may be another.
     absolute = [str(Path(os.path.expanduser(path)).absolute()) for path in listed]
-    run = Run(Loaded(absolute, clock), tp, pp, ranks_per_node)
+    run = Run(Loaded(absolute, clock, None if kernels is None else os.path.expanduser(kernels)), tp, pp, ranks_per_node)
     for message in run.warnings["message"].to_pylist():
         warn(str(message), Doubt, stacklevel=2)
     return run

@@ -1,144 +1,63 @@
-//! Finds the inputs among files and folders, and tells their format from their content.
+//! Settles which of the files that were found are read, and by which importer.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
-use super::{csv, kineto, nsys};
-use crate::trace::native;
-use crate::trace::summary::{HANG_FILE, HINTS_FILE, Summary};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Native,
-    Kineto,
-    NsysExport,
-    NsysReport,
-    NsysCsv,
-    /// Of a proxy's run.
-    Summary,
-}
-
-const KNOWN: &str = "a skewbench trace, a PyTorch trace, an nsys SQLite export or a cuda_gpu_trace CSV";
-/// A larger file is not read just to see whether it is a summary under another name.
-const LARGEST_RENAMED_SUMMARY: u64 = 16 << 20;
-
-impl Format {
-    /// `None` for what holds no events.
-    pub fn of(path: &Path) -> Result<Option<Self>> {
-        let mut head = Vec::new();
-        File::open(path)?.take(64).read_to_end(&mut head)?;
-        let signatures: [(&[u8], Self); 3] = [
-            (native::MAGIC, Self::Native),
-            (nsys::EXPORT_MAGIC, Self::NsysExport),
-            (nsys::REPORT_MAGIC, Self::NsysReport),
-        ];
-        if let Some((_, format)) = signatures.into_iter().find(|(magic, _)| head.starts_with(magic)) {
-            return Ok(Some(format));
-        }
-        if kineto::is_trace(path) {
-            return Ok(Some(Self::Kineto));
-        }
-        Ok(csv::is_report(path)?.then_some(Self::NsysCsv))
-    }
-
-    fn noun(self) -> &'static str {
-        match self {
-            Self::Native => "a skewbench trace",
-            Self::Kineto => "a PyTorch trace",
-            Self::NsysExport | Self::NsysReport => "an nsys profile",
-            Self::NsysCsv => "a cuda_gpu_trace CSV",
-            Self::Summary => "a run's summary",
-        }
-    }
-
-    pub fn how_to_capture(self) -> &'static str {
-        match self {
-            Self::Native => "the run had one rank, or ended before its first iteration. Run it on 2 ranks or more",
-            Self::Summary => "give the run's traces. A run with --no-trace writes none",
-            Self::Kineto => {
-                "there is no NCCL kernel. Capture a job of 2 GPUs or more while it trains, with \
-                 `torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])` on every rank"
-            }
-            Self::NsysExport | Self::NsysReport | Self::NsysCsv => {
-                "there is no NCCL kernel. Capture a job of 2 GPUs or more while it trains, with \
-                 `nsys profile --trace=cuda,nvtx` (and `--cuda-graph-trace=node` if it uses CUDA graphs; \
-                 for a job that uses MPI alone, `--trace=mpi` and the SQLite export)"
-            }
-        }
-    }
-}
+use super::formats::{Format, NATIVE, NSYS_CSV, NSYS_EXPORT, NSYS_REPORT, SUMMARY};
+use super::kernel_list::KernelList;
+use super::scratch::Scratch;
+use super::search::{Found, Search, Skipped, without_compression};
+use crate::text::some_of;
+use crate::trace::Warning;
+use crate::trace::summary::Summary;
 
 /// Files that one importer reads.
 pub struct Inputs {
-    pub(super) format: Format,
+    pub(super) format: &'static Format,
+    /// Some may be copies in `scratch`.
     pub(super) files: Vec<PathBuf>,
     pub(super) summary: Option<PathBuf>,
-    pub(super) empty: Vec<PathBuf>,
-    /// What else the folders hold.
-    pub(super) others: Vec<PathBuf>,
+    /// Of what else the folders and archives hold.
+    pub(super) skipped: Vec<Warning>,
+    pub(super) scratch: Arc<Scratch>,
+    /// The user's.
+    pub(super) kernels: KernelList,
 }
 
 impl Inputs {
     pub fn find(paths: &[PathBuf]) -> Result<Self> {
-        let (mut found, mut others) = (Vec::new(), Vec::new());
+        let (mut search, mut found) = (Search::default(), Vec::new());
         for path in paths {
-            let unreadable = || format!("cannot read {}", path.display());
-            let metadata = fs::metadata(path).with_context(unreadable)?;
-            if metadata.is_dir() {
-                found.extend(in_folder(path, &mut others)?);
-                continue;
-            }
-            ensure!(metadata.is_file(), "{} is not a plain file; save it to one first", path.display());
-            ensure!(metadata.len() > 0, "{} is empty; copy or export it again", path.display());
-            let is_summary = || {
-                path.ends_with(Summary::FILE) || (metadata.len() <= LARGEST_RENAMED_SUMMARY && Summary::is_one(path))
-            };
-            let format = Format::of(path).with_context(unreadable)?.or_else(|| is_summary().then_some(Format::Summary));
-            found.push((path.clone(), format.with_context(|| format!("{} is not {KNOWN}", path.display()))?));
+            found.extend(search.inputs_at(path)?);
         }
-        // A folder and a shell's pattern give node10 before node2. Any other order is the user's own.
-        if found.is_sorted_by_key(|(path, _)| path) {
-            found.sort_by_cached_key(|(path, _)| natural_key(path));
-        }
-        let mut seen = HashSet::new();
-        found.retain(|(path, _)| seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.clone())));
+        put_in_order(&mut found);
+        drop_repeated_paths(&mut found);
+        drop_compressed_twins(&mut found);
+        drop_unpacked_twins(&mut found);
+        drop_exported_reports(&mut found);
+        drop_reports_of_profiles(&mut found);
+        let summary = take_summary(&mut found);
+        let first = first_of_one_kind(&found)?;
+        Ok(Self {
+            format: first.format,
+            skipped: warnings(search.skipped, &first.file.name),
+            files: found.into_iter().map(|found| found.file.path).collect(),
+            summary,
+            scratch: Arc::new(search.unpacker.scratch),
+            kernels: KernelList::default(),
+        })
+    }
+}
 
-        let exports = found.iter().filter(|(_, format)| *format == Format::NsysExport);
-        let exported: HashSet<PathBuf> = exports.map(|(path, _)| path.with_extension("")).collect();
-        found.retain(|(path, format)| *format != Format::NsysReport || !exported.contains(&path.with_extension("")));
-
-        // `nsys stats` leaves its CSV beside the profile, which holds more.
-        let profiles = found.iter().filter(|(_, format)| matches!(format, Format::NsysExport | Format::NsysReport));
-        let stems: Vec<String> = profiles.map(|(path, _)| format!("{}_", path.with_extension("").display())).collect();
-        let is_made_from = |path: &Path| stems.iter().any(|stem| path.to_string_lossy().starts_with(stem));
-        found.retain(|(path, format)| *format != Format::NsysCsv || !is_made_from(path));
-
-        let summary = found.iter().find(|(_, format)| *format == Format::Summary).map(|(path, _)| path.clone());
-        let traces = found.iter().filter(|(_, format)| *format == Format::Native);
-        let runs: HashSet<PathBuf> = traces.map(|(path, _)| path.with_file_name(Summary::FILE)).collect();
-        found.retain(|(path, format)| *format != Format::Summary || !runs.contains(path));
-
-        let (first, format) = found.first().cloned().context("no input was given")?;
-        if let Some((path, other)) = found.iter().find(|(_, other)| other.noun() != format.noun()) {
-            bail!(
-                "{} is {} but {} is {}; give the files of one kind",
-                first.display(),
-                format.noun(),
-                path.display(),
-                other.noun()
-            );
-        }
-        // An empty file that is named like the inputs was one.
-        let is_lost = |path: &mut PathBuf| {
-            path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0)
-                && path.extension().is_some_and(|ending| first.extension() == Some(ending))
-        };
-        let empty = others.extract_if(.., is_lost).collect();
-        Ok(Self { format, files: found.into_iter().map(|(path, _)| path).collect(), summary, empty, others })
+/// A folder and a shell's pattern give node10 before node2. Any other order is the user's own.
+fn put_in_order(found: &mut [Found]) {
+    if found.is_sorted_by_key(|found| &found.file.name) {
+        found.sort_by_cached_key(|found| natural_key(&found.file.name));
     }
 }
 
@@ -149,34 +68,103 @@ fn natural_key(path: &Path) -> Vec<u8> {
     runs.flat_map(|run| std::iter::repeat_n(&b'0', padding(run)).chain(run)).copied().collect()
 }
 
-fn in_folder(folder: &Path, skipped: &mut Vec<PathBuf>) -> Result<Vec<(PathBuf, Format)>> {
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut entries: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", folder.display()))?;
-    entries.sort();
-    let (mut found, mut others) = (Vec::new(), Vec::new());
-    for path in entries {
-        let format = if path.is_file() { Format::of(&path) } else { Ok(None) };
-        match format.with_context(|| format!("cannot read {}", path.display()))? {
-            Some(Format::NsysExport) if nsys::is_other_database(&path) => others.push(path),
-            Some(format) => found.push((path, format)),
-            None => others.push(path),
+fn drop_repeated_paths(found: &mut Vec<Found>) {
+    let mut seen = HashSet::new();
+    found.retain(|Found { file, .. }| seen.insert(fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone())));
+}
+
+/// `a.json.gz` beside `a.json`.
+fn drop_compressed_twins(found: &mut Vec<Found>) {
+    let names: HashSet<PathBuf> = found.iter().map(|found| found.file.name.clone()).collect();
+    let is_twin = |name: &PathBuf, plain: PathBuf| plain != *name && names.contains(&plain);
+    found.retain(|Found { file, .. }| !is_twin(&file.name, without_compression(&file.name)));
+}
+
+/// Files from archives that have the name and the bytes of a loose file, or of one that was unpacked before.
+fn drop_unpacked_twins(found: &mut Vec<Found>) {
+    let key = |path: &Path| (path.file_name().map(ToOwned::to_owned), path.metadata().map(|file| file.len()).ok());
+    let mut kept: HashMap<_, Vec<PathBuf>> = HashMap::new();
+    for Found { file, .. } in found.iter().filter(|found| !found.file.is_copy()) {
+        kept.entry(key(&file.path)).or_default().push(file.path.clone());
+    }
+    found.retain(|Found { file, .. }| {
+        !file.is_copy() || add_if_new(kept.entry(key(&file.path)).or_default(), &file.path)
+    });
+}
+
+fn add_if_new(kept: &mut Vec<PathBuf>, path: &Path) -> bool {
+    let is_new = !kept.iter().any(|other| have_same_bytes(path, other).unwrap_or(false));
+    kept.extend(is_new.then(|| path.to_owned()));
+    is_new
+}
+
+fn have_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {
+    let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
+    loop {
+        let (ours, theirs) = (a.fill_buf()?, b.fill_buf()?);
+        let length = ours.len().min(theirs.len());
+        if length == 0 || ours[..length] != theirs[..length] {
+            return Ok(ours == theirs);
         }
+        a.consume(length);
+        b.consume(length);
     }
-    // What a run writes beside its traces is no surprise.
-    if found.iter().all(|(_, format)| *format == Format::Native) {
-        others.retain(|path| !path.ends_with(HANG_FILE) && !path.ends_with(HINTS_FILE));
-        found.extend(others.extract_if(.., |path| path.ends_with(Summary::FILE)).map(|path| (path, Format::Summary)));
+}
+
+/// `job` for `job.sqlite.gz`.
+fn stem(found: &Found) -> PathBuf {
+    without_compression(&found.file.name).with_extension("")
+}
+
+fn drop_exported_reports(found: &mut Vec<Found>) {
+    let exported: HashSet<PathBuf> = found.iter().filter(|found| found.format.is(&NSYS_EXPORT)).map(stem).collect();
+    found.retain(|found| !found.format.is(&NSYS_REPORT) || !exported.contains(&stem(found)));
+}
+
+/// `nsys stats` leaves its CSV beside the profile, which holds more.
+fn drop_reports_of_profiles(found: &mut Vec<Found>) {
+    let profiles = found.iter().filter(|found| found.format.noun == NSYS_EXPORT.noun);
+    let stems: Vec<String> = profiles.map(|found| format!("{}_", stem(found).display())).collect();
+    let is_made_from = |name: &Path| stems.iter().any(|stem| name.to_string_lossy().starts_with(stem));
+    found.retain(|found| !found.format.is(&NSYS_CSV) || !is_made_from(&found.file.name));
+}
+
+/// The first summary. One stays among the inputs only if its run's traces are not there.
+fn take_summary(found: &mut Vec<Found>) -> Option<PathBuf> {
+    let summary = found.iter().find(|found| found.format.is(&SUMMARY)).map(|found| found.file.path.clone());
+    let traces = found.iter().filter(|found| found.format.is(&NATIVE));
+    let runs: HashSet<PathBuf> = traces.map(|found| found.file.name.with_file_name(Summary::FILE)).collect();
+    found.retain(|found| !found.format.is(&SUMMARY) || !runs.contains(&found.file.name));
+    summary
+}
+
+fn first_of_one_kind(found: &[Found]) -> Result<&Found> {
+    let first = found.first().context("no input was given")?;
+    if let Some(other) = found.iter().find(|other| other.format.noun != first.format.noun) {
+        let [first, other] =
+            [first, other].map(|found| format!("{} is {}", found.file.name.display(), found.format.noun));
+        bail!("{first} but {other}; give the files of one kind");
     }
-    if found.is_empty() {
-        let inner: Vec<&PathBuf> = others.iter().filter(|path| path.is_dir()).collect();
-        let hint = inner.first().map(|first| {
-            let (first, all) = (first.display(), folder.join("*/"));
-            let or_all =
-                if inner.len() > 1 { format!(", or {} if they are of one job", all.display()) } else { String::new() };
-            format!("; folders within it are not searched, so try {first}{or_all}")
-        });
-        bail!("no file in {} is {KNOWN}{}", folder.display(), hint.unwrap_or_default());
-    }
-    skipped.extend(others);
-    Ok(found)
+    Ok(first)
+}
+
+/// An empty or unreadable file that is named like `input` was an input too.
+fn warnings(Skipped { mut empty, mut unreadable, archives, mut others }: Skipped, input: &Path) -> Vec<Warning> {
+    let is_foreign = |name: &mut PathBuf| name.extension().is_none_or(|ending| input.extension() != Some(ending));
+    others.extend(empty.extract_if(.., is_foreign).chain(unreadable.extract_if(.., is_foreign)));
+    others.sort();
+    let warn = |files: Vec<PathBuf>, warning: fn(Vec<PathBuf>) -> Warning| (!files.is_empty()).then(|| warning(files));
+    let warnings = [
+        warn(empty, Warning::EmptyFiles),
+        warn(unreadable, Warning::Unreadable),
+        warn(others, Warning::SkippedFiles),
+        warn(archives, unopened_archives),
+    ];
+    warnings.into_iter().flatten().collect()
+}
+
+fn unopened_archives(names: Vec<PathBuf>) -> Warning {
+    let names = some_of(names.iter().map(|name| name.display()));
+    let message = format!("skipped {names}: an archive beside other inputs is not opened. Name it to have it read");
+    Warning::Repeated { kind: "skipped_files", message }
 }

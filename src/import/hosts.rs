@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::profile::Capture;
+use super::profile::{Capture, ClaimedTwice};
 use crate::trace::Warning;
 
 /// What one file says of its machine.
@@ -18,6 +18,9 @@ pub struct Machine<'a> {
     pub captures: Vec<&'a Capture>,
 }
 
+/// A capture of a GPU, and its file.
+type Claim<'a> = (&'a Path, &'a Capture);
+
 /// Takes a name from the files that share it if two of them claim the same GPU.
 pub fn drop_false_names<'a>(machines: impl Iterator<Item = Machine<'a>>) -> Result<Vec<Warning>> {
     let mut by_name: BTreeMap<String, Vec<Machine<'_>>> = BTreeMap::new();
@@ -27,10 +30,15 @@ pub fn drop_false_names<'a>(machines: impl Iterator<Item = Machine<'a>>) -> Resu
         }
     }
     let names_differ = by_name.len() > 1;
+    let all_were_captured_twice = names_differ && by_name.values().all(|sharing| captured_twice(sharing).is_some());
     let mut warnings = Vec::new();
     for (name, sharing) in by_name {
         let ids = sharing[0].gpu_ids;
         let is_one_machine = !ids.is_empty() && sharing.iter().all(|machine| machine.gpu_ids == ids);
+        // One machine's times compare. Elsewhere the clocks of containers may differ by more than a capture's length.
+        if let Some(files) = captured_twice(&sharing).filter(|_| is_one_machine || all_were_captured_twice) {
+            bail!(ClaimedTwice { what: "one GPU, at different times".to_owned(), files: files.map(Path::to_owned) });
+        }
         // Slurm shows each task its GPU as device 0. A name that other machines lack is then believed.
         let are_hidden = sharing.iter().flat_map(|machine| &machine.captures).all(|capture| capture.device == Some(0));
         let is_distinctive = names_differ && !name.starts_with("localhost");
@@ -42,29 +50,33 @@ pub fn drop_false_names<'a>(machines: impl Iterator<Item = Machine<'a>>) -> Resu
     Ok(warnings)
 }
 
-/// When they do so is no evidence, since the clocks of two hosts may differ by more than a capture's length.
+/// Two files that record one GPU at different times.
+fn captured_twice<'a>(machines: &[Machine<'a>]) -> Option<[&'a Path; 2]> {
+    let are_apart =
+        |a: &Capture, b: &Capture| a.extent().zip(b.extent()).is_some_and(|(a, b)| a.end < b.start || b.end < a.start);
+    rival_claims(machines).find(|[(_, a), (_, b)]| are_apart(a, b)).map(|claims| claims.map(|(file, _)| file))
+}
+
 fn claim_one_gpu(machines: &[Machine<'_>]) -> Result<bool> {
-    let mut claims = Vec::new();
-    for machine in machines {
-        for &capture in &machine.captures {
-            // MPI calls have no GPU, so their process stands for it.
-            let gpu = capture.device.ok_or(capture.process.as_ref().map(|process| process.pid));
-            claims.push((gpu, machine.file, capture));
-        }
+    for [(file, capture), (other_file, other)] in rival_claims(machines) {
+        // Recorded ranks get an error of their own.
+        ensure!(
+            capture.rank.is_some() || capture.events != other.events,
+            "{} and {} hold the same capture; give only one of them",
+            file.display(),
+            other_file.display()
+        );
     }
-    claims.sort_by_key(|&(gpu, _, capture)| (gpu, capture.events.first().map(|event| event.span.start)));
-    let mut found = false;
-    for (&(gpu, file, capture), &(other_gpu, other_file, other)) in claims.iter().zip(claims.iter().skip(1)) {
-        if gpu == other_gpu && file != other_file {
-            // Recorded ranks get an error of their own.
-            ensure!(
-                capture.rank.is_some() || capture.events != other.events,
-                "{} and {} hold the same capture; give only one of them",
-                file.display(),
-                other_file.display()
-            );
-            found = true;
-        }
-    }
-    Ok(found)
+    Ok(rival_claims(machines).next().is_some())
+}
+
+/// Claims of different files on one GPU, each with the next in time.
+fn rival_claims<'a>(machines: &[Machine<'a>]) -> impl Iterator<Item = [Claim<'a>; 2]> + use<'a> {
+    // MPI calls have no GPU, so their process stands for it.
+    let gpu = |capture: &Capture| capture.device.ok_or(capture.process.as_ref().map(|process| process.pid));
+    let claims = machines.iter().flat_map(|machine| machine.captures.iter().map(|&capture| (machine.file, capture)));
+    let mut claims: Vec<Claim<'a>> = claims.collect();
+    claims.sort_by_key(|&(_, capture)| (gpu(capture), capture.events.first().map(|event| event.span.start)));
+    let neighbours = (1..claims.len()).map(move |next| [claims[next - 1], claims[next]]);
+    neighbours.filter(move |[(file, capture), (other_file, other)]| gpu(capture) == gpu(other) && file != other_file)
 }

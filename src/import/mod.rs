@@ -1,9 +1,14 @@
 //! Turns the files that a user names into one `Timeline`. Every command begins with `Inputs::find`.
 
+mod captures;
+mod compression;
+mod content;
 mod csv;
 mod decimal;
 mod detect;
+mod formats;
 mod hosts;
+mod kernel_list;
 mod kernel_name;
 mod kineto;
 mod limits;
@@ -11,87 +16,143 @@ mod native;
 mod nsys;
 mod order;
 mod profile;
+mod scratch;
+mod search;
 mod steps;
+mod unpack;
+mod waits;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
-use self::detect::Format;
+use self::content::Content;
 pub use self::detect::Inputs;
+use self::formats::{NATIVE, NSYS_CSV, SUMMARY};
+use self::kernel_list::KernelList;
 use self::native::energy::EnergyRun;
 use crate::text::some_of;
 use crate::trace::labelled::LabelledFile;
 use crate::trace::summary::Summary;
-use crate::trace::{Outline, Timeline, Warning};
+use crate::trace::{Outline, Timeline, Warning, Work};
 
-/// Whether `path` is a trace or a profile.
+/// Whether `path` is a trace, a profile or an archive.
 pub fn is_input(path: &Path) -> bool {
-    matches!(Format::of(path), Ok(Some(_)))
+    Content::of(path).is_ok_and(Content::is_wanted)
 }
 
 impl Inputs {
+    /// As `find`, with the user's list of kernels if there is one.
+    pub fn find_with_kernels(paths: &[PathBuf], kernels: Option<&Path>) -> Result<Self> {
+        let kernels = kernels.map(KernelList::read).transpose()?.unwrap_or_default();
+        Ok(Self { kernels, ..Self::find(paths)? })
+    }
+
     pub fn timeline(&self) -> Result<Timeline> {
-        let files = || some_of(self.files.iter().map(|file| file.display()));
-        let mut timeline = match self.format {
-            Format::Native => native::load(&self.files)?,
-            Format::Kineto => kineto::load(&self.files)?,
-            Format::NsysExport | Format::NsysReport => nsys::load(&self.files)?,
-            Format::NsysCsv => csv::load(&self.files)?,
-            Format::Summary => bail!("{} holds no events: {}", files(), self.format.how_to_capture()),
-        };
-        let communicates = timeline.tracks.iter().flat_map(|track| &track.ops).any(|op| op.kind.is_communication());
-        if !communicates && timeline.witnesses.is_empty() {
-            bail!("{} holds no communication: {}", files(), self.format.how_to_capture());
+        let mut timeline = self.in_users_terms(self.read())?;
+        self.scratch.rename_timeline(&mut timeline);
+        Ok(timeline)
+    }
+
+    /// Its paths are those on disk.
+    fn read(&self) -> Result<Timeline> {
+        let mut timeline = captures::read_one(self.format, &self.files)?;
+        if timeline.work == Work::Profiled {
+            self.find_other_communication(&mut timeline);
         }
-        let missing = timeline.world_size.and_then(|size| {
-            Warning::missing_ranks(size, timeline.size_is_least, |rank| timeline.track_of(rank).is_some())
-        });
+        ensure!(
+            timeline.tracks.iter().any(profile::communicates) || !timeline.witnesses.is_empty(),
+            "{} holds no communication: {}",
+            some_of(self.files.iter().map(|file| file.display())),
+            self.format.how_to_capture
+        );
+        let missing = missing_ranks(&timeline);
         timeline.warnings.extend(missing.into_iter().chain(self.skipped()));
+        self.repeat_doubts_of_run(&mut timeline.warnings);
+        Ok(timeline)
+    }
+
+    /// That in kernels which the importer did not know.
+    fn find_other_communication(&self, timeline: &mut Timeline) {
+        let ranks_are_known = timeline.tracks.iter().any(profile::communicates);
+        self.kernels.apply(timeline);
+        waits::find(timeline, &self.kernels);
+        if !ranks_are_known {
+            profile::drop_silent_tracks(timeline);
+        }
+    }
+
+    fn repeat_doubts_of_run(&self, warnings: &mut Vec<Warning>) {
         // The traces stand without their summary, so a damaged one costs only what it would have added.
         if let Ok(Some(summary)) = self.summary() {
-            let is_new = |doubt: &Warning| timeline.warnings.iter().all(|known| known.kind() != doubt.kind());
+            let is_new = |doubt: &Warning| warnings.iter().all(|known| known.kind() != doubt.kind());
             let doubts: Vec<Warning> = summary.doubts().filter(is_new).collect();
-            timeline.warnings.extend(doubts);
+            warnings.extend(doubts);
         }
-        Ok(timeline)
     }
 
     /// A proxy's run is outlined without reading its timestamps. A profile has no other structure, and is read whole.
     pub fn outline(&self) -> Result<Outline> {
-        if self.format != Format::Native {
-            return Ok(Outline::of(&self.timeline()?));
-        }
-        let mut outline = native::outline(&self.files)?;
-        outline.warnings.extend(self.skipped());
+        let mut outline = if self.format.is(&NATIVE) {
+            let mut outline = self.in_users_terms(native::outline(&self.files))?;
+            outline.warnings.extend(self.skipped());
+            outline
+        } else {
+            Outline::of(&self.in_users_terms(self.read())?)
+        };
+        self.scratch.rename_warnings(&mut outline.warnings);
         Ok(outline)
     }
 
     /// `None` unless these are of a proxy's run with `--energy`.
     pub fn energy(&self) -> Result<Option<EnergyRun>> {
-        let mut run = if self.format == Format::Native { EnergyRun::open(&self.files)? } else { None };
-        run.iter_mut().for_each(|run| run.warnings.extend(self.skipped()));
+        let mut run = if self.format.is(&NATIVE) { self.in_users_terms(EnergyRun::open(&self.files))? } else { None };
+        if let Some(run) = &mut run {
+            run.warnings.extend(self.skipped());
+            self.scratch.rename_warnings(&mut run.warnings);
+        }
         Ok(run)
     }
 
     /// That of a proxy's run, if it was among the paths or in their folders.
     pub fn summary(&self) -> Result<Option<Summary>> {
-        self.summary.as_deref().map(Summary::read).transpose()
+        self.in_users_terms(self.summary.as_deref().map(Summary::read).transpose())
     }
 
     /// Whether there is more than a summary.
     pub fn has_events(&self) -> bool {
-        self.format != Format::Summary
+        !self.format.is(&SUMMARY)
     }
 
     /// `None` unless these are CSV reports.
     pub fn labelled(&self) -> Result<Option<Vec<LabelledFile>>> {
-        let read = |file: &PathBuf| csv::labelled::read(file).with_context(|| format!("cannot use {}", file.display()));
-        (self.format == Format::NsysCsv).then(|| self.files.iter().map(read).collect()).transpose()
+        let read = || self.files.iter().map(|file| self.labelled_file(file)).collect();
+        self.in_users_terms(self.format.is(&NSYS_CSV).then(read).transpose())
+    }
+
+    fn labelled_file(&self, path: &Path) -> Result<LabelledFile> {
+        let mut file = csv::labelled::read(path).with_context(|| format!("cannot use {}", path.display()))?;
+        self.scratch.rename(&mut file.path);
+        Ok(file)
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = Warning> + use<> {
-        let empty = (!self.empty.is_empty()).then(|| Warning::EmptyFiles(self.empty.clone()));
-        empty.into_iter().chain((!self.others.is_empty()).then(|| Warning::SkippedFiles(self.others.clone())))
+        self.skipped.clone().into_iter()
+    }
+
+    /// Has an error name the user's files, and not their unpacked copies.
+    pub fn in_users_terms<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| self.scratch.renamed_error(error))
+    }
+}
+
+fn missing_ranks(timeline: &Timeline) -> Option<Warning> {
+    match (timeline.world_size, &timeline.tracks[..]) {
+        (Some(size), _) => {
+            Warning::missing_ranks(size, timeline.size_is_least, |rank| timeline.track_of(rank).is_some())
+        }
+        // A lone rank communicates with somebody. Where communicators are recorded, matching says so.
+        (None, [only]) if timeline.communicators.is_empty() => Some(Warning::MissingPartners(vec![only.rank])),
+        (None, _) => None,
     }
 }

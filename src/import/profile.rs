@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -82,7 +83,7 @@ impl Kernel {
 
     /// Its name, with the operation added where the name does not tell it truly.
     fn title(&self) -> Cow<'_, str> {
-        let named = kernel_name::kind(&self.name);
+        let named = if self.kind == OpKind::Compute { self.kind } else { kernel_name::kind(&self.name) };
         let is_told = named == self.kind
             || named == OpKind::Compute
             || (named == OpKind::SendRecv && self.kind.is_point_to_point());
@@ -125,13 +126,17 @@ pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result
     let (mut clocks, mut communicators) = (Numbering::default(), HashMap::new());
     let (mut recorded_ranks, mut silent) = (Vec::new(), Vec::new());
     let doubted = hosts_of_twins(&profiles);
+    // Where no kernel is known to communicate, which ones do is found later.
+    let any_communicates = profiles.iter().flat_map(|profile| &profile.captures).any(Capture::communicates);
+    let is_rank =
+        |capture: &Capture| if any_communicates { capture.communicates() } else { !capture.events.is_empty() };
     for (file, profile) in files.iter().zip(profiles) {
         let host = profile.host.clone().filter(|host| profile.wall_clock && !doubted.contains(host));
         let clock_id = clocks.number(host.ok_or(file));
         timeline.warnings.extend(profile.warnings);
         let tracks_before = timeline.tracks.len();
         // Data loaders and launchers may touch a GPU too, and are no ranks.
-        for capture in profile.captures.into_iter().filter(Capture::communicates) {
+        for capture in profile.captures.into_iter().filter(is_rank) {
             recorded_ranks.push(capture.rank);
             let op = |kernel: &Kernel| Op {
                 name: timeline.names.intern(&kernel.title()),
@@ -182,6 +187,22 @@ pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result
     let origins = origins.into_iter().filter(|&(is_wall, _)| Some(is_wall) == wall_clock);
     timeline.origin = origins.map(|(_, origin)| origin).min().unwrap_or_default();
     Ok(timeline)
+}
+
+pub fn communicates(track: &Track) -> bool {
+    track.ops.iter().any(|op| op.kind.is_communication())
+}
+
+/// Drops those that `assemble` kept only because no kernel was known to communicate.
+pub fn drop_silent_tracks(timeline: &mut Timeline) {
+    let dropped: Vec<Track> = timeline.tracks.extract_if(.., |track| !communicates(track)).collect();
+    let mut seen: HashSet<&PathBuf> = timeline.tracks.iter().map(|track| &track.file).collect();
+    let silent: Vec<PathBuf> =
+        dropped.iter().map(|track| &track.file).filter(|file| seen.insert(file)).cloned().collect();
+    timeline.warnings.extend((!silent.is_empty()).then_some(Warning::NoCommunication(silent)));
+    if timeline.ranks_assumed {
+        (0..).zip(&mut timeline.tracks).for_each(|(rank, track)| track.rank = Rank(rank));
+    }
 }
 
 /// The host names under which two captures have one device and one process id. Those are containers, and may be on
@@ -237,12 +258,25 @@ fn keep_ranks(timeline: &mut Timeline) -> Result<()> {
     Ok(())
 }
 
+/// Two files claim what only one of a capture can, so the files may be of several.
+#[derive(Debug)]
+pub struct ClaimedTwice {
+    pub what: String,
+    pub files: [PathBuf; 2],
+}
+
+impl fmt::Display for ClaimedTwice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [first, second] = self.files.each_ref().map(|file| file.display());
+        write!(f, "{first} and {second} both claim {}; give the files of one capture of one job", self.what)
+    }
+}
+
 pub fn check_claims<'a>(claims: impl Iterator<Item = (Rank, &'a Path)>) -> Result<()> {
     let mut holders = HashMap::new();
     for (rank, file) in claims {
         if let Some(first) = holders.insert(rank, file) {
-            let (first, second) = (first.display(), file.display());
-            bail!("{first} and {second} both claim rank {rank}; give the files of one capture of one job");
+            bail!(ClaimedTwice { what: format!("rank {rank}"), files: [first.to_owned(), file.to_owned()] });
         }
     }
     Ok(())

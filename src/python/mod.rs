@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use crate::analysis::windows::{Layout, measured};
 use crate::analysis::{self, Findings, Options};
-use crate::cli::analyzer::input::{ClockChoice, Input};
+use crate::cli::analyzer::input::{ClockChoice, Input, Kernels};
 use crate::report::tables::{Batch, Run, Table};
 use crate::trace::Timeline;
 use crate::units::Span;
@@ -44,11 +44,11 @@ struct Loaded {
 #[pymethods]
 impl Loaded {
     #[new]
-    fn new(py: Python<'_>, paths: Vec<PathBuf>, clock: &str) -> PyResult<Self> {
+    fn new(py: Python<'_>, paths: Vec<PathBuf>, clock: &str, kernels: Option<PathBuf>) -> PyResult<Self> {
         let clock = ClockChoice::from_str(clock, false)
             .map_err(|_| PyValueError::new_err(format!("clock is {clock:?}; give \"auto\" or \"recorded\"")))?;
         let load = || {
-            let timeline = Input { paths, clock }.load()?;
+            let timeline = Input { paths, clock, kernels: Kernels { file: kernels } }.load()?;
             let options = Options::listing_none(Span::ALWAYS);
             Ok(Self { findings: analysis::analyze(&timeline, options)?, timeline })
         };

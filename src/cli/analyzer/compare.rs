@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::input::{ClockChoice, prepared};
+use super::input::{ClockChoice, Kernels, prepared};
 use super::output;
 use crate::analysis::compare::{self, Gate, Outcome, Run};
 use crate::cli::values::number_within;
-use crate::import::Inputs;
 use crate::report;
 
 /// Show what changed between two runs, and whether it exceeds their noise
@@ -29,6 +28,9 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     fail_above: Option<f64>,
 
+    #[command(flatten)]
+    kernels: Kernels,
+
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
@@ -38,14 +40,15 @@ fn percent(text: &str) -> Result<f64, String> {
     number_within(text.trim_end_matches('%'), 0.0, 1e6)
 }
 
-fn load(path: &Path) -> Result<Run> {
-    let inputs = Inputs::find(&[path.to_owned()])?;
+fn load(path: &Path, kernels: &Kernels) -> Result<Run> {
+    let inputs = kernels.inputs(&[path.to_owned()])?;
     let timeline = inputs.has_events().then(|| prepared(&inputs, ClockChoice::Auto)).transpose()?;
     Ok(Run { summary: inputs.summary()?, timeline })
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let comparison = compare::compare(&[load(&args.a)?, load(&args.b)?], args.fail_above)?;
+    let comparison =
+        compare::compare(&[load(&args.a, &args.kernels)?, load(&args.b, &args.kernels)?], args.fail_above)?;
     output::warn(&comparison.warnings);
     if args.json {
         output::print_json(&report::json::Versioned::new(&comparison))?;

@@ -29,7 +29,7 @@ pub struct Args {
 /// `None` if `inputs` are not of a run with `--energy`.
 pub fn load(inputs: &Inputs) -> Result<Option<Energy>> {
     let Some(run) = inputs.energy()? else { return Ok(None) };
-    attribute(&run.map(examine)?, run.world_size, run.warnings).map(Some)
+    attribute(&inputs.in_users_terms(run.map(examine))?, run.world_size, run.warnings).map(Some)
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::input::Kernels;
 use super::output;
-use crate::import::Inputs;
 use crate::report;
 
 /// Show a run's structure and totals, without reading its timestamps
@@ -16,9 +16,12 @@ use crate::report;
   # The same, for a script
   skewbench info run/ --json")]
 pub struct Args {
-    /// Files, or folders of them
+    /// Files, or folders or archives of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
+
+    #[command(flatten)]
+    kernels: Kernels,
 
     /// Print JSON instead of text
     #[arg(long)]
@@ -26,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let outline = Inputs::find(&args.paths)?.outline()?;
+    let outline = args.kernels.inputs(&args.paths)?.outline()?;
     output::warn(&outline.warnings);
     if args.json {
         output::print_json(&report::json::Versioned::new(&outline))

@@ -10,13 +10,29 @@ use crate::trace::{Clock, Timeline};
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// Files, or folders of them. The format is told from the content
+    /// Files, or folders or archives of them. The format is told from the content
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 
     /// Whether to align the clocks of different hosts
     #[arg(long, value_enum, default_value_t = ClockChoice::Auto)]
     pub clock: ClockChoice,
+
+    #[command(flatten)]
+    pub kernels: Kernels,
+}
+
+#[derive(clap::Args)]
+pub struct Kernels {
+    /// A list of kernel names, with what each does. It extends and overrules the built-in one
+    #[arg(long = "kernels", id = "kernels", value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
+
+impl Kernels {
+    pub fn inputs(&self, paths: &[PathBuf]) -> Result<Inputs> {
+        Inputs::find_with_kernels(paths, self.file.as_deref())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -28,8 +44,12 @@ pub enum ClockChoice {
 }
 
 impl Input {
+    pub fn find(&self) -> Result<Inputs> {
+        self.kernels.inputs(&self.paths)
+    }
+
     pub fn load(&self) -> Result<Timeline> {
-        prepared(&Inputs::find(&self.paths)?, self.clock)
+        prepared(&self.find()?, self.clock)
     }
 }
 

@@ -13,7 +13,6 @@ use super::period::Period;
 use crate::analysis::overview::overview;
 use crate::analysis::windows::measured;
 use crate::analysis::{self, Options};
-use crate::import::Inputs;
 use crate::report::html::{self, Contents};
 use crate::text::{printable, some_of};
 use crate::units::{Bytes, Nanos};
@@ -55,7 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
     let unwritable = || format!("cannot write {}", args.out.display());
     check_destination(&args.out).with_context(unwritable)?;
 
-    let inputs = Inputs::find(&args.input.paths)?;
+    let inputs = args.input.find()?;
     let timeline = prepared(&inputs, args.input.clock)?;
     let findings = analysis::analyze(&timeline, options)?;
     output::warn(&findings.warnings);

@@ -11,7 +11,6 @@ use super::period::Period;
 use crate::analysis::windows::{Method, Rails, measured, opus};
 use crate::cli::usage;
 use crate::cli::values::number_within;
-use crate::import::Inputs;
 use crate::report::windows::{csv, json, text};
 use crate::text::{counted, printable, some_of};
 use crate::units::{Nanos, Span};
@@ -75,7 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn by_opus(args: &Args) -> Result<Rails> {
-    let (inputs, layout, clock) = (Inputs::find(&args.input.paths)?, args.layout.given(), args.input.clock);
+    let (inputs, layout, clock) = (args.input.find()?, args.layout.given(), args.input.clock);
     let files = inputs.labelled()?;
     let found = match &files {
         Some(files) => opus::of_files(files, Vec::from_iter(inputs.skipped()))?,

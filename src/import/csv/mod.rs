@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
 
 use self::rows::{Row, Rows};
 use super::limits::check_counts;
@@ -23,19 +24,28 @@ pub use self::rows::is_report;
 struct Gpu {
     kernels: Numbering<Kernel>,
     events: Vec<Event>,
+    /// By whole name, since looking one up in the list of kernels takes longer than reading a row.
+    named: FxHashMap<String, Kernel>,
 }
 
 impl Gpu {
     fn add(&mut self, row: &Row<'_>) {
         // `cuda_gpu_trace:nvtx-name` puts a range's name and a slash in front.
         let name = row.name.rfind("/nccl").map_or(row.name, |slash| &row.name[slash + 1..]);
-        let mut kernel = Kernel::named(name, row.stream);
+        let mut kernel = Kernel { stream: row.stream, ..self.named(name) };
         if kernel.kind.is_communication() {
             (kernel.label, kernel.bytes) = (row.parallelism.map(str::to_lowercase), row.bytes);
         }
         let op = self.kernels.number(kernel);
         let span = Span { start: row.start, end: row.start + row.duration };
         self.events.push(Event { span, op, sequence: 0 });
+    }
+
+    fn named(&mut self, name: &str) -> Kernel {
+        if let Some(kernel) = self.named.get(name) {
+            return kernel.clone();
+        }
+        self.named.entry(name.to_owned()).or_insert(Kernel::named(name, 0)).clone()
     }
 }
 
@@ -53,11 +63,11 @@ fn read(path: &Path) -> Result<Profile> {
         }
         let gpu = gpus.entry(row.device).or_default();
         gpu.add(&row);
-        let kernels = gpu.kernels.keys.len();
+        let kernels = gpu.kernels.keys.len().max(gpu.named.len());
         check_counts(gpus.len(), kernels)?;
     }
     let mut captures = Vec::new();
-    for (device, Gpu { kernels, events }) in gpus {
+    for (device, Gpu { kernels, events, .. }) in gpus {
         let capture = Capture { device: Some(device), kernels: kernels.keys, events, ..Capture::default() };
         ensure!(
             !rows.has_streams() || !is_several_gpus(&capture),

@@ -1,7 +1,6 @@
 //! A report's rows in file order, however the file was saved.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::{self, Cursor, Read, Take};
 use std::path::Path;
 
@@ -11,6 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::header::{self, Header, TimeColumn};
 use super::number;
+use crate::import::compression;
 use crate::import::limits::check_size;
 use crate::units::Nanos;
 
@@ -40,23 +40,26 @@ pub struct Rows {
     record: Option<StringRecord>,
 }
 
-/// The first of the text as UTF-8, and the rest.
-fn decoded(path: &Path) -> io::Result<(Vec<u8>, impl Read + use<>)> {
-    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
-    let mut head = Vec::new();
-    text.by_ref().take(HEAD).read_to_end(&mut head)?;
-    Ok((head, text))
+/// Puts the first of the text in `head`, as UTF-8, and gives the rest.
+fn decoded(path: &Path, head: &mut Vec<u8>) -> io::Result<impl Read + use<>> {
+    let bytes = compression::open(path)?.reader;
+    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    text.by_ref().take(HEAD).read_to_end(head)?;
+    Ok(text)
 }
 
-pub fn is_report(path: &Path) -> io::Result<bool> {
-    let (head, _) = decoded(path)?;
-    Ok(Header::find(&head).is_some() || Header::lacks(&head).is_some())
+pub fn is_report(path: &Path) -> bool {
+    let mut head = Vec::new();
+    // Damage is for the importer to report, if what precedes it is a report.
+    let _ = decoded(path, &mut head);
+    Header::find(&head).is_some() || Header::lacks(&head).is_some()
 }
 
 impl Rows {
     pub fn open(path: &Path) -> Result<Self> {
         check_size(path)?;
-        let (mut head, rest) = decoded(path)?;
+        let mut head = Vec::new();
+        let rest = decoded(path, &mut head)?;
         let header = Header::find(&head).with_context(|| {
             let column = Header::lacks(&head).unwrap_or("Start");
             format!("it has no `{column}` column; keep the columns Start, Duration, Device and Name of the report")

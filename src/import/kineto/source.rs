@@ -1,42 +1,23 @@
-//! A file's text, gzipped or not, through a window that moves along it.
+//! A file's text, compressed or not, through a window that moves along it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{BufReader, ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::GzDecoder;
 
 use super::json::{self, Cursor, Scan, Stop};
+use crate::import::compression::{Decompressed, Input, decompress};
 use crate::units::Bytes;
 
 /// Of one event, or one top-level value other than the list of events.
 const LONGEST: usize = 64 << 20;
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-
-type Input = Box<dyn BufRead>;
-
-/// The members of a gzip file, one after another. As for `gzip` itself, padding may follow them.
-struct Members(Option<GzDecoder<Input>>);
-
-impl Read for Members {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while let Some(member) = &mut self.0 {
-            if let length @ 1.. = member.read(buffer)? {
-                return Ok(length);
-            }
-            let another = member.get_mut().fill_buf()?.first() == GZIP_MAGIC.first();
-            self.0 = self.0.take().filter(|_| another).map(|member| GzDecoder::new(member.into_inner()));
-        }
-        Ok(0)
-    }
-}
 
 pub struct Source {
     reader: Box<dyn Read>,
-    gzipped: bool,
+    was_compressed: bool,
     buffer: Vec<u8>,
     /// What is unread in `buffer`.
     start: usize,
@@ -44,7 +25,7 @@ pub struct Source {
     /// How many bytes of text came before `buffer`.
     before: u64,
     ended: bool,
-    /// Whether the gzip stream ended before its checksum.
+    /// Whether the compressed stream ended before its checksum.
     pub is_cut: bool,
 }
 
@@ -54,13 +35,12 @@ impl Source {
         Self::new(Box::new(BufReader::with_capacity(window / 4, File::open(path)?)), window)
     }
 
-    pub fn new(mut input: Input, window: usize) -> Result<Self> {
-        let gzipped = input.fill_buf()?.starts_with(GZIP_MAGIC);
-        let reader: Box<dyn Read> = if gzipped { Box::new(Members(Some(GzDecoder::new(input)))) } else { input };
+    pub fn new(input: Input, window: usize) -> Result<Self> {
+        let Decompressed { reader, was_compressed } = decompress(input)?;
         // PowerShell saves text as UTF-16. UTF-8 is passed on as it is.
         let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(reader));
         let buffer = vec![0; window];
-        Ok(Self { reader, gzipped, buffer, start: 0, end: 0, before: 0, ended: false, is_cut: false })
+        Ok(Self { reader, was_compressed, buffer, start: 0, end: 0, before: 0, ended: false, is_cut: false })
     }
 
     /// The first byte of the JSON.
@@ -91,7 +71,7 @@ impl Source {
     }
 
     fn place_of(&self, index: usize) -> String {
-        format!("byte {}{}", self.before + index as u64, if self.gzipped { " of the unzipped text" } else { "" })
+        format!("byte {}{}", self.before + index as u64, if self.was_compressed { " of the unzipped text" } else { "" })
     }
 
     /// Moves to the next byte that is not white space.
