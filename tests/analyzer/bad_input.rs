@@ -29,7 +29,8 @@ fn what_is_no_export_is_refused_by_name() {
 
 #[test]
 fn a_profile_without_nccl_says_how_to_capture() {
-    for edit in ["UPDATE StringIds SET value = 'k' || id", "DROP TABLE CUPTI_ACTIVITY_KIND_KERNEL"] {
+    let without_nccl = "DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL WHERE streamId % 100 != 7";
+    for edit in [without_nccl, "DROP TABLE CUPTI_ACTIVITY_KIND_KERNEL"] {
         analyze(&export().edited(edit).path, &[]).refuses(&["profile.sqlite", "no NCCL kernel", "nsys profile"]);
     }
 }
