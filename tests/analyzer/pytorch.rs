@@ -65,8 +65,10 @@ fn a_name_never_overrules_metadata() {
 
 #[test]
 fn a_trace_without_nccl_says_how_to_capture() {
-    for (old, new) in [(ALL_REDUCE, "add"), ("\"kernel\"", "\"cpu_op\"")] {
-        let folder = Traces::new(&job()).save_edited(|_, text| text.replace(old, new));
+    let mut computing = job();
+    computing.ranks.iter_mut().for_each(|kernels| kernels.retain(|kernel| kernel.name != ALL_REDUCE));
+    let on_the_cpu = Traces::new(&job()).save_edited(|_, text| text.replace("\"kernel\"", "\"cpu_op\""));
+    for folder in [Traces::new(&computing).save(), on_the_cpu] {
         analyze(folder.path(), &[]).refuses(&["worker0", "no NCCL kernel", "ProfilerActivity.CUDA"]);
     }
 }

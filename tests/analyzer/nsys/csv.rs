@@ -113,7 +113,10 @@ fn what_cannot_be_read_truly_is_refused_with_its_line() {
         (seconds.replace(" (ns)", " (sec)"), ["rounded", "--timeunit ns"]),
         (clean().replace(" (ns)", ""), ["Start", "no unit"]),
         (clean().replace("(1)", "(0)"), ["device 0", "SQLite"]),
-        (clean().replace("nccl", "my"), ["no NCCL kernel", "nsys profile"]),
+        (
+            clean().lines().filter(|row| !row.contains("nccl")).collect::<Vec<_>>().join("\n"),
+            ["no NCCL kernel", "nsys profile"],
+        ),
     ] {
         outcome(text).refuses(&["report.txt", words[0], words[1]]);
     }
