@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Member;
+use super::member::{Member, Split};
 use crate::import::profile::{Kernel, pair};
 use crate::trace::Communicator;
 use crate::units::OpKind;
@@ -25,6 +25,7 @@ impl Seen {
 
 /// Says how many ranks the job had at least.
 pub fn complete(members: &mut [&mut Member]) -> Option<u32> {
+    place_in_children(members);
     let mut all: HashMap<String, Seen> = HashMap::new();
     for member in members.iter() {
         let mut own = HashSet::new();
@@ -65,5 +66,38 @@ pub fn complete(members: &mut [&mut Member]) -> Option<u32> {
             }
         }
     }
-    all.values().map(Seen::size).max()
+    let parents =
+        members.iter().flat_map(|member| member.splits.iter().filter_map(|split| member.sizes.get(&split.parent)));
+    all.values().map(Seen::size).chain(parents.copied()).max()
+}
+
+/// A split does not record its child's size or places. They follow if the whole parent was seen to split.
+fn place_in_children(members: &mut [&mut Member]) {
+    // For each parent, how often each member split it; and for each child, its members by key and place in the parent.
+    let mut parents: HashMap<String, HashMap<usize, usize>> = HashMap::new();
+    let mut children: HashMap<(String, String), Vec<_>> = HashMap::new();
+    for (index, member) in members.iter().enumerate() {
+        for Split { parent, child, key } in &member.splits {
+            *parents.entry(parent.clone()).or_default().entry(index).or_default() += 1;
+            if let Some(child) = child {
+                let order = key.zip(member.places.get(parent).copied());
+                children.entry((parent.clone(), child.clone())).or_default().push((order, index));
+            }
+        }
+    }
+    for ((parent, child), mut joined) in children {
+        let counts = &parents[&parent];
+        let size = members[joined[0].1].sizes.get(&parent);
+        if size != Some(&(counts.len() as u32)) || counts.values().min() != counts.values().max() {
+            continue;
+        }
+        joined.sort_unstable();
+        let is_ordered = joined.iter().all(|(order, _)| order.is_some());
+        for (place, &(_, index)) in (0..).zip(&joined) {
+            members[index].sizes.entry(child.clone()).or_insert(joined.len() as u32);
+            if is_ordered {
+                members[index].places.entry(child.clone()).or_insert(place);
+            }
+        }
+    }
 }

@@ -30,7 +30,7 @@ pub struct Database {
 
 struct Column {
     name: String,
-    /// Whether rows hold it as it is read, if it is an integer.
+    /// Whether rows hold it as it is read.
     is_plain: bool,
 }
 
@@ -63,15 +63,12 @@ impl Database {
         let mut is_computed = false;
         let columns = self.all(&format!("PRAGMA table_xinfo({table})"), [], |row| {
             is_computed |= integer(row, 6) != Some(0);
-            let is_integer = text(row, 2)?.to_uppercase().contains("INT");
-            Some(Column { name: text(row, 1)?, is_plain: is_integer && integer(row, 5) == Some(0) })
+            let declared = text(row, 2)?.to_uppercase();
+            let is_known = declared.contains("INT") || declared == "TEXT";
+            Some(Column { name: text(row, 1)?, is_plain: is_known && integer(row, 5) == Some(0) })
         })?;
         ensure!(!is_computed, "its table {table} has a computed column, which no nsys export has; {REMEDY}");
         Ok(columns)
-    }
-
-    pub fn has_column(&self, table: &str, name: &str) -> Result<bool> {
-        Ok(self.has(table) && self.columns(table)?.iter().any(|column| column.name == name))
     }
 
     /// The SQL for a table of just `names`, in which what the file lacks is NULL or empty.
@@ -134,11 +131,23 @@ impl Database {
         names: [&str; N],
         visit: impl Fn(&mut T, [Option<i64>; N]) + Sync,
     ) -> Result<Vec<T>> {
+        self.fold_with_text(table, names, |state, values, _| visit(state, values))
+    }
+
+    /// As `fold`, with the text of the first column, which is empty where that holds none.
+    pub fn fold_with_text<const N: usize, T: Default + Send>(
+        &self,
+        table: &str,
+        names: [&str; N],
+        visit: impl Fn(&mut T, [Option<i64>; N], &[u8]) + Sync,
+    ) -> Result<Vec<T>> {
         if let Some(parts) = self.fold_pages(table, names, &visit)? {
             return Ok(parts);
         }
         let (sql, mut state) = (format!("SELECT * FROM {}", self.table(table, &names)?), T::default());
-        self.each(&sql, [], |row| visit(&mut state, std::array::from_fn(|column| integer(row, column))))?;
+        self.each(&sql, [], |row| {
+            visit(&mut state, std::array::from_fn(|column| integer(row, column)), bytes(row, 0).unwrap_or_default());
+        })?;
         Ok(vec![state])
     }
 
@@ -146,7 +155,7 @@ impl Database {
         &self,
         table: &str,
         names: [&str; N],
-        visit: &(impl Fn(&mut T, [Option<i64>; N]) + Sync),
+        visit: &(impl Fn(&mut T, [Option<i64>; N], &[u8]) + Sync),
     ) -> Result<Option<Vec<T>>> {
         let Some(&root) = self.tables.get(table) else { return Ok(None) };
         let columns = self.columns(table)?;
@@ -217,11 +226,11 @@ mod tests {
 
     use super::*;
 
-    type Values = [Option<i64>; 3];
+    type Values = ([Option<i64>; 3], Vec<u8>);
     const NAMES: [&str; 3] = ["c", "absent", "a"];
 
-    fn push(rows: &mut Vec<Values>, row: Values) {
-        rows.push(row);
+    fn push(rows: &mut Vec<Values>, row: [Option<i64>; 3], text: &[u8]) {
+        rows.push((row, text.to_vec()));
     }
 
     fn database(sql: &str) -> Database {
@@ -231,7 +240,8 @@ mod tests {
     }
 
     fn by_sql(database: &Database) -> Vec<Values> {
-        database.select("t", &NAMES, |row| Some([0, 1, 2].map(|column| integer(row, column)))).unwrap()
+        let text = |row: &Row<'_>| bytes(row, 0).unwrap_or_default().to_vec();
+        database.select("t", &NAMES, |row| Some(([0, 1, 2].map(|column| integer(row, column)), text(row)))).unwrap()
     }
 
     proptest! {
@@ -261,7 +271,7 @@ mod tests {
         ] {
             let database = database(sql);
             assert_eq!(database.fold_pages("t", NAMES, &push).unwrap(), None, "{sql}");
-            assert_eq!(database.fold("t", NAMES, push).unwrap(), [[[Some(2), None, Some(1)]]], "{sql}");
+            assert_eq!(database.fold("t", NAMES, Vec::push).unwrap(), [[[Some(2), None, Some(1)]]], "{sql}");
         }
     }
 

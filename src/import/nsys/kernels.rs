@@ -2,30 +2,55 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::Member;
 use super::database::Database;
+use super::member::Member;
 use super::session::{Session, process_of};
 use crate::import::limits::{MOST_DEVICES, check_counts};
 use crate::import::profile::{Capture, Kernel};
 use crate::numbering::Numbering;
 use crate::trace::Event;
-use crate::units::Span;
+use crate::units::{Nanos, OpKind, Span};
 
 pub const TABLE: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
+const COLUMNS: [&str; 11] = [
+    "start",
+    "end",
+    "globalPid",
+    "deviceId",
+    "streamId",
+    "correlationId",
+    "shortName",
+    "demangledName",
+    "gridX",
+    "gridY",
+    "gridZ",
+];
+
+/// The short name and the demangled one, in `StringIds`.
+type NameIds = [Option<i64>; 2];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    names: NameIds,
+    stream: u32,
+    blocks: Option<u64>,
+}
 
 #[derive(Default)]
 struct Gpu {
-    /// By name and stream.
-    kernels: Numbering<(Option<i64>, u32)>,
+    kernels: Numbering<Key>,
     events: Vec<Event>,
+    /// The streams and starts of kernels that have no usable end.
+    unended: Vec<(u32, Nanos)>,
 }
 
 impl Gpu {
     fn append(&mut self, later: Self) {
         let ops: Vec<u32> = later.kernels.keys.into_iter().map(|key| self.kernels.number(key)).collect();
+        self.unended.extend(later.unended);
         if self.events.is_empty() {
             self.events = later.events;
             return;
@@ -33,55 +58,134 @@ impl Gpu {
         self.events.reserve_exact(later.events.len());
         self.events.extend(later.events.iter().map(|event| Event { op: ops[event.op as usize], ..*event }));
     }
+
+    /// A kernel without an end may have run until the next one on its stream began.
+    fn gaps(&self) -> Vec<Span> {
+        if self.unended.is_empty() {
+            return Vec::new();
+        }
+        let start_on_stream = |event: &Event| (self.kernels.keys[event.op as usize].stream, event.span.start);
+        let mut starts = Vec::from_iter(self.events.iter().map(start_on_stream));
+        starts.sort_unstable();
+        let gap = |&(stream, start): &(u32, Nanos)| {
+            let &(next_stream, end) = starts.get(starts.partition_point(|&other| other <= (stream, start)))?;
+            (next_stream == stream).then_some(Span { start, end })
+        };
+        self.unended.iter().filter_map(gap).collect()
+    }
+
+    fn into_capture(mut self, named: &FxHashMap<NameIds, Kernel>) -> Capture {
+        let gaps = self.gaps();
+        // Instances of one template are one kernel, and so are a collective's launches of different grids.
+        let (mut kernels, mut ops) = (Numbering::default(), Vec::new());
+        for key in &self.kernels.keys {
+            let kernel = named[&key.names].clone();
+            let work_size = key.blocks.filter(|_| kernel.kind == OpKind::Compute);
+            ops.push(kernels.number(Kernel { stream: key.stream, work_size, ..kernel }));
+        }
+        self.events.iter_mut().for_each(|event| event.op = ops[event.op as usize]);
+        Capture { kernels: kernels.keys, events: self.events, gaps, ..Capture::default() }
+    }
 }
 
 #[derive(Default)]
 struct Part {
     /// By process and device.
     gpus: FxHashMap<(Option<i64>, Option<i64>), Gpu>,
-    damaged: u64,
+    damage: Damage,
 }
 
-/// The GPUs that ran NCCL kernels. Each event's `sequence` is its launch's correlation id, or 0.
-pub fn read(database: &Database, session: &Session) -> Result<Vec<Member>> {
-    let name = if database.has_column(TABLE, "shortName")? { "shortName" } else { "demangledName" };
-    let columns = ["start", "end", "globalPid", "deviceId", "streamId", name, "correlationId"];
-    let parts =
-        database.fold(TABLE, columns, |part: &mut Part, [start, end, process, device, stream, name, launch]| {
-            let Some((start, end)) = start.zip(end).filter(|(start, end)| start <= end) else {
-                part.damaged += 1;
-                return;
-            };
-            if part.gpus.len() <= MOST_DEVICES {
-                let gpu = part.gpus.entry((process.map(process_of), device)).or_default();
-                let op = gpu.kernels.number((name, stream.unwrap_or(0) as u32));
-                let span = Span { start: session.time(start), end: session.time(end) };
-                gpu.events.push(Event { span, op, sequence: launch.unwrap_or(0) as u32 });
-            }
-        })?;
-    let damaged: u64 = parts.iter().map(|part| part.damaged).sum();
-    ensure!(damaged == 0, "{damaged} of its kernels have no times, or end before they start; export it again");
+/// The kernels that have no times, or end before they start.
+#[derive(Default)]
+pub struct Damage {
+    pub count: u64,
+    /// The earliest start among them, as recorded.
+    pub first: Option<i64>,
+}
 
-    let mut gpus: BTreeMap<_, Gpu> = BTreeMap::new();
-    for (key, gpu) in parts.into_iter().flat_map(|part| part.gpus) {
-        gpus.entry(key).or_default().append(gpu);
+impl Damage {
+    fn add(&mut self, count: u64, start: Option<i64>) {
+        self.count += count;
+        self.first = self.first.into_iter().chain(start).min();
+    }
+}
+
+impl Part {
+    #[inline]
+    fn add(&mut self, session: &Session, row: [Option<i64>; COLUMNS.len()]) {
+        let [start, end, process, device, stream, launch, short, demangled, grid @ ..] = row;
+        if self.gpus.len() > MOST_DEVICES {
+            return;
+        }
+        let gpu = self.gpus.entry((process.map(process_of), device)).or_default();
+        let stream = stream.unwrap_or(0) as u32;
+        let Some((start, end)) = start.zip(end).filter(|(start, end)| start <= end) else {
+            gpu.unended.extend(start.map(|start| (stream, session.time(start))));
+            return self.damage.add(1, start);
+        };
+        let op = gpu.kernels.number(Key { names: [short, demangled], stream, blocks: blocks(grid) });
+        let span = Span { start: session.time(start), end: session.time(end) };
+        gpu.events.push(Event { span, op, sequence: launch.unwrap_or(0) as u32 });
+    }
+}
+
+#[inline]
+fn blocks([x, y, z]: [Option<i64>; 3]) -> Option<u64> {
+    x?.checked_mul(y.unwrap_or(1))?.checked_mul(z.unwrap_or(1))?.try_into().ok()
+}
+
+/// Every GPU, in order of process. Each event's `sequence` is its launch's correlation id, or 0.
+pub fn read(database: &Database, session: &Session) -> Result<(Vec<Member>, Damage)> {
+    let (mut gpus, mut damage) = (BTreeMap::<_, Gpu>::new(), Damage::default());
+    for part in database.fold(TABLE, COLUMNS, |part: &mut Part, row| part.add(session, row))? {
+        damage.add(part.damage.count, part.damage.first);
+        part.gpus.into_iter().for_each(|(key, gpu)| gpus.entry(key).or_default().append(gpu));
     }
     check_counts(gpus.len(), gpus.values().map(|gpu| gpu.kernels.keys.len()).max().unwrap_or(0))?;
-    let names = database.strings(gpus.values().flat_map(|gpu| &gpu.kernels.keys).filter_map(|&(name, _)| name))?;
-    let kernel = |&(name, stream): &(Option<i64>, u32)| {
-        Kernel::named(name.and_then(|id| names.get(&id)).map_or("", String::as_str), stream)
-    };
-    let member = |((process, device), gpu): ((Option<i64>, Option<i64>), Gpu)| {
+    gpus.retain(|_, gpu| !gpu.events.is_empty());
+
+    let names = || gpus.values().flat_map(|gpu| &gpu.kernels.keys).map(|key| key.names);
+    let strings = database.strings(names().flatten().flatten())?;
+    let mut named = FxHashMap::default();
+    for ids in names() {
+        named.entry(ids).or_insert_with(|| kernel(ids.map(|id| strings.get(&id?).map(String::as_str))));
+    }
+    let mut members = Vec::new();
+    for ((process, device), gpu) in gpus {
         let capture = Capture {
-            rank: None,
             process: process.map(|process| session.process(process)),
             device: device.and_then(|device| device.try_into().ok()),
-            kernels: gpu.kernels.keys.iter().map(kernel).collect(),
-            events: gpu.events,
-            ..Capture::default()
+            ..gpu.into_capture(&named)
         };
-        Member { process, capture, ..Member::default() }
-    };
-    // Data loaders and launchers may touch a GPU too, and are no ranks.
-    Ok(gpus.into_iter().map(member).filter(|member| member.capture.communicates()).collect())
+        members.push(Member { process, on_gpu: 0..capture.events.len(), capture, ..Member::default() });
+    }
+    Ok((members, damage))
+}
+
+/// Only the demangled name has the namespace. The short one serves where the other hides the name behind a return
+/// type, or NCCL's behind a namespace.
+fn kernel([short, demangled]: [Option<&str>; 2]) -> Kernel {
+    let plain = Kernel::named(short.unwrap_or(""), 0);
+    let full = Kernel::named(&demangled.unwrap_or("").replace("<unnamed>::", ""), 0);
+    let hides_kind = full.kind == OpKind::Compute && plain.kind != OpKind::Compute;
+    if full.name.ends_with(&plain.name) && !hides_kind { full } else { plain }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_keeps_its_namespace_unless_that_hides_it() {
+        for (short, demangled, expected) in [
+            ("fill", Some("void lib::inner::fill<(int)8>(int *)"), "lib::inner::fill"),
+            ("norm", Some("void at::native::<unnamed>::norm<float>(int)"), "at::native::norm"),
+            ("kernel", Some("std::enable_if<!T7, void>::type gemvx::kernel<int>(T13)"), "kernel"),
+            ("ncclDevKernel_SendRecv", Some("ncclDevKernel_SendRecv(Args<4096>)"), "ncclDevKernel_SendRecv"),
+            ("gemm", None, "gemm"),
+        ] {
+            assert_eq!(kernel([Some(short), demangled]).name, expected);
+        }
+        assert!(kernel([Some("ncclKernel_Reduce"), Some("own::ncclKernel_Reduce()")]).kind.is_communication());
+    }
 }

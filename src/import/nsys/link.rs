@@ -3,8 +3,9 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::Member;
 use super::database::Database;
+use super::member::{Member, Split};
+use super::payload::Payload;
 use super::ranges::{Operation, Ranges};
 use super::session::process_of;
 use crate::import::profile::Kernel;
@@ -41,18 +42,8 @@ pub fn add_metadata(database: &Database, ranges: &Ranges, members: &mut [Member]
             is_shared.entry(id).and_modify(|shared| *shared = true).or_insert(false);
         }
     }
-    let mut lifetimes: FxHashMap<i64, Vec<_>> = FxHashMap::default();
-    ranges.lifetimes.iter().for_each(|(process, payload)| lifetimes.entry(*process).or_default().push(payload));
-    let mut gpus: FxHashMap<Option<i64>, usize> = FxHashMap::default();
-    members.iter().for_each(|member| *gpus.entry(member.process).or_default() += 1);
-
-    for Member { process, capture, places, sizes } in members {
-        for payload in process.and_then(|process| lifetimes.get(&process)).into_iter().flatten() {
-            let Some(id) = payload.communicator.map(name) else { continue };
-            sizes.extend(payload.size.filter(|&size| size > 0).map(|size| (id.clone(), size)));
-            let is_own = gpus[process] == 1 || payload.device == capture.device;
-            places.extend(payload.rank.filter(|_| is_own).map(|rank| (id, rank)));
-        }
+    add_places(ranges, members);
+    for Member { process, capture, .. } in members {
         let mut variants = Numbering::default();
         for event in &mut capture.events {
             let launch = launch_of(*process, &capture.kernels, event);
@@ -67,6 +58,29 @@ pub fn add_metadata(database: &Database, ranges: &Ranges, members: &mut [Member]
         capture.kernels = variants.keys.iter().map(variant).collect();
     }
     Ok(())
+}
+
+/// Gives each member what its process recorded of its communicators' sizes, and of its own place in them.
+fn add_places(ranges: &Ranges, members: &mut [Member]) {
+    let mut payloads: FxHashMap<Option<i64>, Vec<(&Payload, bool)>> = FxHashMap::default();
+    for (all, is_split) in [(&ranges.lifetimes, false), (&ranges.splits, true)] {
+        all.iter().for_each(|(process, payload)| payloads.entry(Some(*process)).or_default().push((payload, is_split)));
+    }
+    let mut gpus: FxHashMap<Option<i64>, usize> = FxHashMap::default();
+    members.iter().for_each(|member| *gpus.entry(member.process).or_default() += 1);
+    for Member { process, capture, places, sizes, splits, .. } in members {
+        for &(payload, is_split) in payloads.get(process).into_iter().flatten() {
+            // A shrink tells of the parent too, but under the parent's id.
+            let described = if is_split { payload.parent } else { payload.communicator };
+            let Some(id) = described.map(name) else { continue };
+            sizes.extend(payload.size.filter(|&size| size > 0).map(|size| (id.clone(), size)));
+            if gpus[process] == 1 || payload.device == capture.device {
+                places.extend(payload.rank.map(|rank| (id.clone(), rank)));
+                let split = Split { parent: id, child: payload.communicator.map(name), key: payload.key };
+                splits.extend(is_split.then_some(split));
+            }
+        }
+    }
 }
 
 fn name(communicator: u64) -> String {

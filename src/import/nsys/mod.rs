@@ -2,124 +2,117 @@
 
 mod communicators;
 mod database;
+mod export;
+mod graphs;
 mod kernels;
 mod link;
+mod member;
 mod mpi;
 mod pages;
 mod payload;
 mod ranges;
 mod report;
 mod session;
+mod steps;
+#[cfg(test)]
+mod tests;
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use self::database::Database;
-use self::ranges::Ranges;
-use self::session::Session;
+use self::export::{Communication, Export};
+use self::member::Member;
 use super::hosts::{self, Machine};
 use super::limits::MOST_RANKS;
-use super::profile::{self, Capture, Profile};
-use crate::trace::{Timeline, Warning};
+use super::profile::{self, Profile};
+use crate::text::some_of;
+use crate::trace::{Timeline, Track, Warning};
 
 pub use self::database::MAGIC as EXPORT_MAGIC;
 pub use self::report::MAGIC as REPORT_MAGIC;
 
-/// One file, before it is held against the others.
-struct Export {
-    /// Without its captures, which are in `members`.
-    profile: Profile,
-    members: Vec<Member>,
-    is_mpi: bool,
-    /// The unique ids of its machine's GPUs.
-    gpus: Vec<String>,
-}
-
-/// One rank of a file.
-#[derive(Default)]
-struct Member {
-    process: Option<i64>,
-    capture: Capture,
-    /// By communicator, where recorded: its own rank in it, and how many ranks it has.
-    places: HashMap<String, u32>,
-    sizes: HashMap<String, u32>,
-}
-
 pub fn load(files: &[PathBuf]) -> Result<Timeline> {
-    let mut exports = profile::read_each(files, read)?;
-    let has_nccl = exports.iter().any(|export| !export.is_mpi && !export.members.is_empty());
-    let mut warnings = Vec::new();
-    if has_nccl {
-        exports.iter_mut().filter(|export| export.is_mpi).for_each(|export| export.members.clear());
-        let mut members: Vec<&mut Member> = exports.iter_mut().flat_map(|export| &mut export.members).collect();
-        let (present, needed) = (members.len() as u32, communicators::complete(&mut members));
-        exports[0].profile.world_size = needed.filter(|&needed| needed > present);
-    } else {
-        warnings.push(Warning::MpiCalls);
-    }
-    let machines = files.iter().zip(&mut exports).map(|(file, Export { profile, members, gpus, .. })| Machine {
-        file,
-        name: &mut profile.host,
-        gpu_ids: gpus,
-        captures: members.iter().map(|member| &member.capture).collect(),
-    });
-    warnings.extend(hosts::drop_false_names(machines)?);
-    let profile = |Export { profile, members, .. }| Profile {
-        captures: members.into_iter().map(|member| member.capture).collect(),
-        world_size: profile.world_size.filter(|&size| size <= MOST_RANKS),
-        ..profile
-    };
-    let mut timeline = profile::assemble(files, "nsys export", exports.into_iter().map(profile).collect())?;
-    timeline.size_is_least |= has_nccl;
+    let mut exports = profile::read_each(files, export::read)?;
+    let communication = exports.iter().map(|export| export.communication).max().unwrap_or(Communication::Unknown);
+    complete(&mut exports, communication);
+    let mut warnings = Vec::from_iter((communication == Communication::MpiCalls).then_some(Warning::MpiCalls));
+    warnings.extend(drop_false_names(files, &mut exports, communication)?);
+    let hiding = files.iter().zip(&exports).filter(|(_, export)| export.hides_kernels);
+    let hiding: Vec<PathBuf> = hiding.map(|(file, _)| file.clone()).collect();
+    let killed = killed_processes(files, &exports);
+
+    let mut timeline = profile::assemble(files, "nsys export", exports.into_iter().map(profile_of).collect())?;
+    let communicates = timeline.tracks.iter().flat_map(|track| &track.ops).any(|op| op.kind.is_communication());
+    ensure!(
+        hiding.is_empty() || communicates,
+        "{} holds no communication but what its CUDA graphs may hide, which were recorded as a whole. \
+         Capture with `nsys profile --cuda-graph-trace=node`",
+        some_of(hiding.iter().map(|file| file.display()))
+    );
+    warnings.extend((!hiding.is_empty()).then_some(Warning::GraphsHideKernels(hiding)));
+    warnings.extend(incomplete(&timeline, &killed));
+    timeline.size_is_least |= communication == Communication::Kernels;
     timeline.warnings.extend(warnings);
     Ok(timeline)
 }
 
-fn is_export(database: &Database) -> bool {
-    database.has("StringIds") || database.has(kernels::TABLE)
-}
-
 /// Whether `path` is a sound SQLite database of something else. A damaged one may be an export, and must not be skipped.
 pub fn is_other_database(path: &Path) -> bool {
-    Database::open(path).is_ok_and(|database| !database.is_empty() && !is_export(&database))
+    Database::open(path).is_ok_and(|database| !database.is_empty() && !export::is_export(&database))
 }
 
-fn read(path: &Path) -> Result<Export> {
-    let export = report::export_if_needed(path)?;
-    let database = Database::open(export.as_ref().map_or(path, |export| export.path()))?;
-    ensure!(
-        is_export(&database),
-        "it is an SQLite database, but no nsys export; make one with `nsys export --type sqlite`"
-    );
-    let session = Session::read(&database)?;
-    let mut expected = vec![
-        ("PROCESSES", "process names are unknown"),
-        (session::START_TABLE, "its times do not compare with other files' until clocks are aligned"),
-    ];
-    let (mut members, mut world_size) = (kernels::read(&database, &session)?, None);
-    let is_mpi = members.is_empty();
-    if is_mpi {
-        (members, world_size) = mpi::read(&database, &session)?;
-    } else {
-        let ranges = Ranges::read(&database)?;
-        if !ranges.is_empty() {
-            expected.push((link::TABLE, "its kernels cannot be tied to their communicators"));
-            link::add_metadata(&database, &ranges, &mut members)?;
+/// Adds what only all files together tell. `communication` is the job's.
+fn complete(exports: &mut [Export], communication: Communication) {
+    // MPI calls beside a job on GPUs are a launcher's or a loader's.
+    let is_aside =
+        |export: &&mut Export| export.communication == Communication::MpiCalls && export.communication != communication;
+    exports.iter_mut().filter(is_aside).for_each(|export| export.members.clear());
+    let of_job = exports.iter_mut().filter(|export| export.communication == communication);
+    let mut ranks: Vec<&mut Member> = of_job.flat_map(|export| &mut export.members).collect();
+    let mut needed = None;
+    match communication {
+        Communication::Kernels => {
+            needed = communicators::complete(&mut ranks).filter(|&size| size as usize > ranks.len())
         }
+        Communication::MpiCalls => mpi::make_waits_of_unpaired(&mut ranks),
+        // Which GPUs are ranks is not known yet, and a data loader marks no steps.
+        Communication::Unknown => ranks.retain(|gpu| !gpu.step_ranges.is_empty()),
     }
-    session.number(&mut members);
-    let missing = expected.into_iter().filter(|(table, _)| !database.has(table));
-    let profile = Profile {
-        warnings: missing
-            .map(|(table, effect)| Warning::MissingTable { file: path.to_owned(), table, effect })
-            .collect(),
-        host: session.host,
-        origin: Some(session.start.unwrap_or_default()),
-        wall_clock: session.start.is_some(),
-        world_size,
-        ..Profile::default()
-    };
-    Ok(Export { profile, members, is_mpi, gpus: session.gpus })
+    steps::mark(&mut ranks, communication == Communication::MpiCalls);
+    exports[0].profile.world_size = needed.or(exports[0].profile.world_size);
+}
+
+fn drop_false_names(files: &[PathBuf], exports: &mut [Export], communication: Communication) -> Result<Vec<Warning>> {
+    let machines = files.iter().zip(exports).map(|(file, export)| {
+        let ranks = export.members.iter().filter(|_| export.communication == communication);
+        let captures = ranks.map(|member| &member.capture).collect();
+        Machine { file, name: &mut export.profile.host, gpu_ids: &export.gpus, captures }
+    });
+    hosts::drop_false_names(machines)
+}
+
+fn profile_of(Export { profile, members, .. }: Export) -> Profile {
+    Profile {
+        captures: members.into_iter().map(|member| member.capture).collect(),
+        world_size: profile.world_size.filter(|&size| size <= MOST_RANKS),
+        ..profile
+    }
+}
+
+/// By file and process id, since ranks may have no numbers yet.
+fn killed_processes<'a>(files: &'a [PathBuf], exports: &[Export]) -> HashSet<(&'a Path, u32)> {
+    let members =
+        files.iter().zip(exports).flat_map(|(file, export)| export.members.iter().map(move |member| (file, member)));
+    let killed = members.filter(|(_, member)| member.was_killed);
+    killed.filter_map(|(file, member)| Some((file.as_path(), member.capture.process.as_ref()?.pid))).collect()
+}
+
+fn incomplete(timeline: &Timeline, killed: &HashSet<(&Path, u32)>) -> Option<Warning> {
+    let was_killed =
+        |track: &&Track| track.process.as_ref().is_some_and(|process| killed.contains(&(&track.file, process.pid)));
+    let ranks = Vec::from_iter(timeline.tracks.iter().filter(was_killed).map(|track| track.rank));
+    (!ranks.is_empty()).then(|| Warning::Incomplete { ranks, why: "stopped before MPI_Finalize".to_owned() })
 }

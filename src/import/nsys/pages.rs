@@ -1,4 +1,4 @@
-//! Reads integer columns straight from a table's pages, which is several times quicker than SQL and
+//! Reads integers and text straight from a table's pages, which is several times quicker than SQL and
 //! can be shared among threads. It knows only plain tables of short rows, as the SQLite file format
 //! describes them, and answers `None` to all else, damage included.
 
@@ -23,12 +23,13 @@ pub struct Pages {
 }
 
 impl Pages {
-    /// Folds consecutive parts of the table. `columns` are positions in its rows.
+    /// Folds consecutive parts of the table. `columns` are positions in its rows. `visit` is also given the
+    /// text of the first of them, which is empty where that holds none.
     pub fn fold<const N: usize, T: Default + Send>(
         &self,
         root: u32,
         columns: [Option<usize>; N],
-        visit: &(impl Fn(&mut T, [Option<i64>; N]) + Sync),
+        visit: &(impl Fn(&mut T, [Option<i64>; N], &[u8]) + Sync),
     ) -> Option<Vec<T>> {
         if !(512..=1 << 16).contains(&self.page_bytes) {
             return None;
@@ -46,7 +47,8 @@ impl Pages {
                 for page in bytes.chunks(self.page_bytes) {
                     (page[0] == LEAF).then_some(())?;
                     for cell in cells(page, 8)? {
-                        visit(&mut state, self.row(cell?, &slots)?);
+                        let (values, text) = self.row(cell?, &slots)?;
+                        visit(&mut state, values, text);
                     }
                 }
             }
@@ -86,7 +88,7 @@ impl Pages {
 
     /// `slots` says where each leading column goes; `N` is nowhere.
     #[inline]
-    fn row<const N: usize>(&self, mut cell: &[u8], slots: &[usize]) -> Option<[Option<i64>; N]> {
+    fn row<'a, const N: usize>(&self, mut cell: &'a [u8], slots: &[usize]) -> Option<([Option<i64>; N], &'a [u8])> {
         let length = varint(&mut cell)?;
         varint(&mut cell)?;
         // A longer row goes on in other pages.
@@ -94,7 +96,7 @@ impl Pages {
         let mut header = cell;
         let mut at = varint(&mut header)?;
         let mut types = cell.get(cell.len() - header.len()..at)?;
-        let mut values = [None; N];
+        let (mut values, mut text) = ([None; N], &cell[..0]);
         for &slot in slots {
             let serial_type = varint(&mut types)?;
             let bytes = [0, 1, 2, 3, 4, 6, 8, 8, 0, 0]
@@ -105,12 +107,16 @@ impl Pages {
                 *value = match serial_type {
                     1..=6 => Some(signed(cell.get(at..)?, bytes)?),
                     8 | 9 => Some(serial_type as i64 - 8),
+                    12.. if slot == 0 => {
+                        text = cell.get(at..at + bytes)?;
+                        None
+                    }
                     _ => None,
                 };
             }
             at += bytes;
         }
-        (at <= length).then_some(values)
+        (at <= length).then_some((values, text))
     }
 }
 

@@ -17,20 +17,32 @@ pub struct Payload {
     pub size: Option<u32>,
     pub rank: Option<u32>,
     pub device: Option<u32>,
+    /// These come only with a split, whose `size` and `rank` are of the parent.
+    pub parent: Option<u64>,
+    pub key: Option<i32>,
 }
 
-pub const FIELDS: [&str; 6] =
-    ["NCCL communicator ID", "Message size [bytes]", "Peer rank", "No. of ranks", "Rank", "CUDA device"];
+pub const FIELDS: [&str; 8] = [
+    "NCCL communicator ID",
+    "Parent NCCL communicator ID",
+    "Key",
+    "Message size [bytes]",
+    "Peer rank",
+    "No. of ranks",
+    "Rank",
+    "CUDA device",
+];
 
 impl Payload {
     /// From the values of `FIELDS`.
-    fn of([communicator, bytes, rest @ ..]: [Option<u64>; 6]) -> Self {
+    fn of([communicator, parent, key, bytes, rest @ ..]: [Option<u64>; 8]) -> Self {
         let [peer, size, rank, device] = rest.map(|value| Some(i32::try_from(value?).ok()?.unsigned_abs()));
         // NCCL gives 0 where it has no communicator.
-        Self { communicator: communicator.filter(|&id| id != 0), bytes, peer, size, rank, device }
+        let [communicator, parent] = [communicator, parent].map(|id| id.filter(|&id| id != 0));
+        Self { communicator, bytes, peer, size, rank, device, parent, key: key.map(|key| key as i32) }
     }
 
-    pub fn from_blob(blob: Blob<'_, 6>) -> Self {
+    pub fn from_blob(blob: Blob<'_, 8>) -> Self {
         Self::of(blob.values().map(|value| value.map(i64::cast_unsigned)))
     }
 
@@ -40,6 +52,10 @@ impl Payload {
         struct Fields {
             #[serde(rename = "NCCL communicator ID")]
             communicator: Value,
+            #[serde(rename = "Parent NCCL communicator ID")]
+            parent: Value,
+            #[serde(rename = "Key")]
+            key: Value,
             #[serde(rename = "Message size [bytes]")]
             bytes: Value,
             #[serde(rename = "Peer rank")]
@@ -51,11 +67,14 @@ impl Payload {
             #[serde(rename = "CUDA device")]
             device: Value,
         }
-        let Fields { communicator, bytes, peer, size, rank, device } = serde_json::from_slice(json).ok()?;
+        let Fields { communicator, parent, key, bytes, peer, size, rank, device } =
+            serde_json::from_slice(json).ok()?;
         let number = |value: &Value| value.as_u64().or_else(|| unsigned(value.as_str()?));
-        // An id beyond 2^63 may have been written with a sign.
-        let communicator = number(&communicator).or(communicator.as_i64().map(i64::cast_unsigned));
-        Some(Self::of([communicator, number(&bytes), number(&peer), number(&size), number(&rank), number(&device)]))
+        // A key may be negative, and an id beyond 2^63 may have been written with a sign.
+        let [communicator, parent, key] =
+            [communicator, parent, key].map(|value| number(&value).or(value.as_i64().map(i64::cast_unsigned)));
+        let [bytes, peer, size, rank, device] = [bytes, peer, size, rank, device].map(|value| number(&value));
+        Some(Self::of([communicator, parent, key, bytes, peer, size, rank, device]))
     }
 }
 

@@ -38,6 +38,7 @@ enum Label {
     InApiGroup(OpKind),
     /// The making or ending of a communicator.
     Lifetime,
+    Split,
 }
 
 impl Label {
@@ -46,6 +47,7 @@ impl Label {
         match text.strip_prefix("nccl") {
             Some("GroupStart") => Some(Self::GroupStart),
             Some("GroupEnd") => Some(Self::GroupEnd),
+            Some("CommSplit") => Some(Self::Split),
             Some(name) if name.starts_with("Comm") => Some(Self::Lifetime),
             Some(name) => kind(name).map(Self::Call),
             None if text == "API Group" => Some(Self::ApiGroup),
@@ -93,8 +95,9 @@ pub struct Ranges {
     pub batches: Numbering<Vec<u32>>,
     /// By thread, in order of time.
     launches: FxHashMap<i64, Vec<Launch>>,
-    /// What each process recorded of the communicators that it made or ended.
+    /// What each process recorded of the communicators that it made or ended, and of those that it split.
     pub lifetimes: Vec<(i64, Payload)>,
+    pub splits: Vec<(i64, Payload)>,
 }
 
 impl Ranges {
@@ -125,6 +128,7 @@ impl Ranges {
             let Payload { communicator, bytes, peer, .. } = payload.unwrap_or_default();
             let operation = match label {
                 Label::Lifetime => return payload.map(|payload| ranges.lifetimes.push((process, payload))),
+                Label::Split => return payload.map(|payload| ranges.splits.push((process, payload))),
                 // A program's own range may have such a name too.
                 Label::InApiGroup(_) if domain == 0 => return None,
                 Label::Call(kind) | Label::InApiGroup(kind) => {

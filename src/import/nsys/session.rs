@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::database::{Database, integer, text};
-use super::{Member, kernels};
+use super::kernels;
+use super::member::Member;
 use crate::trace::Process;
-use crate::units::{Nanos, Rank};
+use crate::units::{Nanos, Rank, Span};
 
 pub const START_TABLE: &str = "TARGET_INFO_SESSION_START_TIME";
 
@@ -25,6 +26,10 @@ pub struct Session {
     pub start: Option<Nanos>,
     /// What `nsys export` has already added to every time.
     shift: Nanos,
+    /// When the capture began and ended, by the machine's own timer.
+    timer: Option<Span>,
+    /// Whether `--duration` ended the capture, which then says nothing of how the job ended.
+    pub has_time_limit: bool,
     /// The rank of the command that nsys launched.
     rank: Option<Rank>,
     mpi_ranks: HashMap<i64, Rank>,
@@ -62,11 +67,19 @@ impl Session {
         }
         let mut gpus = database.select("TARGET_INFO_GPU", &["uuid"], |row| text(row, 0).filter(|id| !id.is_empty()))?;
         gpus.sort_unstable();
+        let timer = database.select("ANALYSIS_DETAILS", &["startTime", "stopTime"], |row| {
+            Some(Span { start: Nanos(integer(row, 0)?), end: Nanos(integer(row, 1)?) })
+        })?;
+        let millis =
+            database.setting("META_DATA_CAPTURE", "RUN_DURATION_MS")?.and_then(|text| text.parse::<u64>().ok());
         Ok(Self {
             host: database.setting("TARGET_INFO_SYSTEM_ENV", "Hostname")?.filter(|host| !host.is_empty()),
             gpus,
             start,
             shift,
+            timer: timer.first().copied(),
+            // It holds the limit, which is in whole seconds, or else the time that the job took.
+            has_time_limit: millis.is_some_and(|millis| millis > 0 && millis % 1000 == 0),
             rank: rank.map(Rank),
             mpi_ranks: mpi_ranks.into_iter().collect(),
             process_names: process_names.into_iter().collect(),
@@ -77,6 +90,20 @@ impl Session {
     #[inline]
     pub fn time(&self, recorded: i64) -> Nanos {
         Nanos(recorded) - self.shift + self.start.unwrap_or_default()
+    }
+
+    /// When the capture ended, where that is recorded.
+    pub fn end(&self) -> Option<Nanos> {
+        self.timer.map(|timer| self.start.unwrap_or_default() + timer.length())
+    }
+
+    /// The start and the end of an NVTX range or an MPI call. One that was still open when the capture ended has no
+    /// end: nsys records none, or else leaves both its times on the machine's timer.
+    pub fn range(&self, start: i64, end: Option<i64>) -> (Nanos, Option<Nanos>) {
+        match self.timer.filter(|timer| timer.contains(Nanos(start)) && Some(self.time(start)) > self.end()) {
+            Some(timer) => (self.start.unwrap_or_default() + (Nanos(start) - timer.start), None),
+            None => (self.time(start), end.map(|end| self.time(end.max(start)))),
+        }
     }
 
     pub fn process(&self, process: i64) -> Process {
@@ -98,7 +125,7 @@ impl Session {
 /// For a file that lacks the settings of its export.
 fn is_normalised(database: &Database) -> Result<bool> {
     let mut starts = Vec::new();
-    for table in [kernels::TABLE, "MPI_COLLECTIVES_EVENTS", "MPI_P2P_EVENTS"] {
+    for table in [kernels::TABLE, "MPI_COLLECTIVES_EVENTS", "MPI_P2P_EVENTS", "MPI_OTHER_EVENTS"] {
         let sql = format!("SELECT * FROM {} LIMIT 1", database.table(table, &["start"])?);
         starts.extend(database.all(&sql, [], |row| integer(row, 0))?);
     }

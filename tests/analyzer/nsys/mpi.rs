@@ -175,3 +175,36 @@ fn calls_of_other_threads_are_read_from_their_ranges() {
     let found = analysis(&export.edited("UPDATE NVTX_EVENTS SET jsonText = NULL").path, &[]);
     assert_eq!((per_step(&found, "skew_ns"), groups(&found, "inferred")), (vec![0, 2 * MS], json!([true, true])));
 }
+
+/// Rank 1 is late for an exchange with its neighbours, who wait there, and so are late for the all-reduce themselves.
+#[test]
+fn an_old_recording_has_its_collectives_inferred_and_its_waits_are_no_work() {
+    let export = export(|calls, at| {
+        let done = at + if calls.rank == 3 { 20 * US } else { 2 * MS + 20 * US };
+        calls.row("OTHER", "Sendrecv", (at + late(calls), done), "");
+        calls.row("OTHER", "Allreduce", (done + US, at + 3 * MS), "");
+    });
+    let found = analysis(&export.edited("DROP TABLE MPI_COMMUNICATORS").path, &[]);
+    assert_eq!((groups(&found, "ranks"), groups(&found, "collectives")), (json!([[0, 1, 2, 3]]), json!([STEPS])));
+    assert_eq!((&found["totals"]["unmatched_events"], column(&found["stragglers"], "rank")), (&json!(0), json!([1])));
+    assert!(!warns(&found, "groups_undecided"));
+}
+
+#[test]
+fn receives_from_any_source_and_their_sends_are_waits() {
+    let export = export(|calls, at| {
+        calls.call("Irecv", (at, at + US), WORLD, "8, -1");
+        calls.call("Send", (at + 2 * US, at + 3 * US), WORLD, &format!("NULL, {}", (calls.rank + 1) % 4));
+        calls.request("Wait", (at + 4 * US, at + MS), 8);
+        calls.call("Allreduce", (at + 2 * MS, at + 3 * MS), WORLD, "NULL");
+        // Of these, the one from rank 0 cannot be told from its other send, and the one from rank 1 can.
+        for from in 0..if calls.rank < 2 { 2 } else { 0 } {
+            let start = at + (4 + from) * MS;
+            let name = if calls.rank == from { "Send" } else { "Recv" };
+            calls.call(name, (start, start + US), WORLD, &format!("NULL, {}", 1 - calls.rank));
+        }
+    });
+    let found = analysis(&export.path, &[]);
+    assert_eq!((per_step(&found, "collectives"), &found["totals"]["unmatched_events"]), (vec![1, 1], &json!(0)));
+    assert!(!warns(&found, "groups_undecided") && !warns(&found, "missing_ranks"));
+}

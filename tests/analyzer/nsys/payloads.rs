@@ -181,3 +181,47 @@ fn ranges_without_payloads_or_launch_calls_leave_groups_to_inference() {
         assert!(warns(&found, warning), "{edit}");
     }
 }
+
+/// Each process's range, whose payload has `fields`. In those, `|| rank ||` is its rank in the job.
+fn lifetime(name: &str, fields: &str) -> String {
+    format!(
+        "INSERT INTO NVTX_EVENTS (start, end, text, globalTid, jsonText)
+         SELECT 0, 1, '{name}', globalPid, '{{{fields}}}' FROM (SELECT globalPid, pid - 900 AS rank FROM PROCESSES);"
+    )
+}
+
+#[test]
+fn a_split_and_a_shrink_tell_the_size_of_the_parent() {
+    let of_parent = r#""No. of ranks": 4, "Rank": ' || rank || '"#;
+    let split = |child: &str| {
+        let ids =
+            format!(r#""NCCL communicator ID": {}' || ({child}) || ', "Parent NCCL communicator ID": 5"#, ID / 10);
+        lifetime("ncclCommSplit", &format!(r#"{ids}, "Key": 0, {of_parent}"#))
+    };
+    let shrink = lifetime("ncclCommShrink", &format!(r#""NCCL communicator ID": 5, {of_parent}"#));
+    let export = recorded_mesh(Style::Json).edited(&[split("3 + rank / 2"), split("5 + rank % 2"), shrink].concat());
+    let found = analysis(&export.path, &[]);
+    assert_mesh(&found, ALL_REDUCE, false);
+    assert!(!warns(&found, "missing_ranks"), "{found}");
+}
+
+#[test]
+fn the_members_of_a_split_are_in_order_of_key() {
+    let exchange = |rank: usize, stream: u32| {
+        let peer = 3 - (PAIRS[stream as usize - 20].iter().sum::<usize>() - rank);
+        vec![("Send", 0, Some(peer)), ("Recv", 0, Some(peer))]
+    };
+    let split = |size: u32| {
+        let ids = format!(r#""NCCL communicator ID": {ID}, "Parent NCCL communicator ID": 5"#);
+        let fields = format!(r#"{ids}, "No. of ranks": {size}, "Rank": ' || rank || ', "Key": ' || -rank || '"#);
+        analysis(
+            &annotated(&mesh(SEND_RECV), Style::Json, exchange).edited(&lifetime("ncclCommSplit", &fields)).path,
+            &[],
+        )
+    };
+    assert_mesh(&split(4), SEND_RECV, false);
+    // Ranks without a file may have joined too.
+    let found = split(6);
+    assert_mesh(&found, SEND_RECV, true);
+    assert!(warns(&found, "missing_ranks"));
+}

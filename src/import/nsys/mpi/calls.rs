@@ -7,10 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::threads;
 use crate::import::nsys::database::Database;
-use crate::import::nsys::session::process_of;
-use crate::units::OpKind;
+use crate::import::nsys::session::{Session, process_of};
+use crate::units::{Nanos, OpKind, Span};
 
-const TABLES: [&str; 4] = ["MPI_COLLECTIVES_EVENTS", "MPI_P2P_EVENTS", "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS"];
+const MESSAGES: &str = "MPI_P2P_EVENTS";
+/// Old recordings have every call in the last, with only its times and its name.
+const TABLES: [&str; 4] = ["MPI_COLLECTIVES_EVENTS", MESSAGES, "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS"];
+pub const UNKNOWN_PEER: Option<i64> = Some(-1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
@@ -23,6 +26,7 @@ pub enum Role {
     /// A wait or a test, once for each request that it completed.
     Finish,
     Init,
+    Finalize,
     #[default]
     Other,
 }
@@ -32,7 +36,10 @@ impl Role {
     pub fn of(name: &str) -> Self {
         // Longer words come before those that they contain.
         let words = [
+            ("mpi_initialized", Self::Other),
             ("mpi_init", Self::Init),
+            ("mpi_finalized", Self::Other),
+            ("mpi_finalize", Self::Finalize),
             ("mpi_win", Self::Other),
             ("mpi_file", Self::Other),
             ("mpi_reduce_local", Self::Other),
@@ -61,8 +68,10 @@ impl Role {
 
 #[derive(Clone, Copy, Default)]
 pub struct Call {
-    pub start: i64,
-    pub end: i64,
+    pub start: Nanos,
+    /// The end of the capture, for one that never returned.
+    pub end: Nanos,
+    pub has_returned: bool,
     pub thread: i64,
     pub name: i64,
     pub role: Role,
@@ -76,10 +85,74 @@ pub struct Call {
     pub request: Option<i64>,
 }
 
-/// Each process's calls in order of time, and their names.
-pub type Calls = (BTreeMap<i64, Vec<Call>>, FxHashMap<i64, String>);
+impl Call {
+    /// One of which only the times, the thread and the name are known.
+    pub fn new(session: &Session, (start, end): (i64, Option<i64>), thread: i64, name: i64) -> Self {
+        let (start, end) = session.range(start, end);
+        let (has_returned, end) = (end.is_some(), end.unwrap_or(start));
+        Self { start, end, has_returned, thread, name, peer: UNKNOWN_PEER, ..Self::default() }
+    }
 
-pub fn read(database: &Database) -> Result<Calls> {
+    pub fn span(&self) -> Span {
+        Span { start: self.start, end: self.end }
+    }
+
+    pub fn stream(&self) -> u32 {
+        (self.thread & 0xff_ffff) as u32
+    }
+
+    /// A wait has a row for each of its requests, and an exchange one for each direction.
+    pub fn is_same_call(&self, other: &Self) -> bool {
+        (self.thread, self.start, self.end) == (other.thread, other.start, other.end)
+    }
+}
+
+pub struct Calls {
+    /// Each process's, in order of time.
+    pub processes: BTreeMap<i64, Vec<Call>>,
+    names: FxHashMap<i64, String>,
+}
+
+impl Calls {
+    /// Those of the threads that began MPI.
+    pub fn of_main_threads(database: &Database, session: &Session) -> Result<Self> {
+        Self::read(database, session, Default::default())
+    }
+
+    pub fn of_all_threads(database: &Database, session: &Session) -> Result<Self> {
+        Self::read(database, session, threads::read(database, session)?)
+    }
+
+    pub fn name(&self, call: &Call) -> &str {
+        self.names.get(&call.name).map_or("", String::as_str)
+    }
+
+    fn read(
+        database: &Database,
+        session: &Session,
+        (of_threads, mut names): (Vec<Call>, FxHashMap<i64, String>),
+    ) -> Result<Self> {
+        let mut rows = rows(database, session)?;
+        names.extend(database.strings(rows.iter().map(|call| call.name))?);
+        let roles: FxHashMap<i64, Role> = names.iter().map(|(&id, name)| (id, Role::of(name))).collect();
+        rows.iter_mut().for_each(|call| call.role = roles.get(&call.name).copied().unwrap_or_default());
+        rows.extend(of_threads);
+        end_open_calls(&mut rows, session);
+
+        let (mut exchanges, others): (Vec<Call>, Vec<Call>) =
+            rows.into_iter().partition(|call| call.role == Role::Exchange);
+        exchanges.sort_by_key(|call| (call.thread, call.start, call.end));
+        let messages = exchanges.chunk_by(|a, b| (a.thread, a.start) == (b.thread, b.start)).flat_map(messages_of);
+        let mut processes: BTreeMap<i64, Vec<Call>> = BTreeMap::new();
+        for call in others.into_iter().chain(messages) {
+            processes.entry(process_of(call.thread)).or_default().push(call);
+        }
+        processes.values_mut().for_each(|calls| calls.sort_by_key(|call| (call.start, call.end, call.thread)));
+        Ok(Self { processes, names })
+    }
+}
+
+fn rows(database: &Database, session: &Session) -> Result<Vec<Call>> {
     let columns = [
         "start",
         "end",
@@ -92,38 +165,33 @@ pub fn read(database: &Database) -> Result<Calls> {
         "recvSize",
         "requestHandle",
     ];
-    let mut parts = Vec::new();
+    let mut rows = Vec::new();
     for table in TABLES {
-        parts.extend(database.fold(table, columns, |calls: &mut Vec<Call>, row| {
-            // A call without an end was cut off by the end of the capture.
-            if let [Some(start), Some(end), Some(thread), Some(name), handle, uid, peer, sent, received, request] = row
-            {
-                let (end, role) = (end.max(start), Role::Other);
-                calls.push(Call { start, end, thread, name, role, handle, uid, peer, sent, received, request });
+        let parts = database.fold(table, columns, |calls: &mut Vec<Call>, row| {
+            if let [Some(start), end, Some(thread), Some(name), handle, uid, peer, sent, received, request] = row {
+                let peer = if table == MESSAGES { peer } else { UNKNOWN_PEER };
+                let call = Call::new(session, (start, end), thread, name);
+                calls.push(Call { handle, uid, peer, sent, received, request, ..call });
             }
-        })?);
+        })?;
+        rows.extend(parts.into_iter().flatten());
     }
-    let (of_threads, mut names) = threads::read(database)?;
-    names.extend(database.strings(parts.iter().flatten().map(|call| call.name))?);
-    let roles: FxHashMap<i64, Role> = names.iter().map(|(&id, name)| (id, Role::of(name))).collect();
-    let with_role = |call: Call| Call { role: roles.get(&call.name).copied().unwrap_or_default(), ..call };
-    let (mut exchanges, others): (Vec<Call>, Vec<Call>) =
-        parts.into_iter().flatten().map(with_role).partition(|call| call.role == Role::Exchange);
-    exchanges.sort_by_key(|call| (call.thread, call.start, call.end));
-    let messages = exchanges.chunk_by(|a, b| (a.thread, a.start) == (b.thread, b.start)).flat_map(both_messages);
+    Ok(rows)
+}
 
-    let mut processes: BTreeMap<i64, Vec<Call>> = BTreeMap::new();
-    for call in others.into_iter().chain(messages).chain(of_threads) {
-        processes.entry(process_of(call.thread)).or_default().push(call);
-    }
-    processes.values_mut().for_each(|calls| calls.sort_by_key(|call| (call.start, call.end)));
-    Ok((processes, names))
+fn end_open_calls(calls: &mut [Call], session: &Session) {
+    let end = calls.iter().map(|call| call.end).chain(session.end()).max().unwrap_or_default();
+    calls.iter_mut().filter(|call| !call.has_returned).for_each(|call| call.end = end);
 }
 
 /// `MPI_Sendrecv` has one row if its halves are alike, and otherwise one of no length for its send before its receive.
-fn both_messages(rows: &[Call]) -> [Call; 2] {
+/// Without peers it stays one event.
+fn messages_of(rows: &[Call]) -> Vec<Call> {
     let (send, receive) = (rows[0], rows[rows.len() - 1]);
-    [
+    if send.peer == UNKNOWN_PEER {
+        return vec![Call { role: Role::Message(OpKind::SendRecv), peer: UNKNOWN_PEER, ..receive }];
+    }
+    vec![
         Call { role: Role::Message(OpKind::Send), end: receive.end, ..send },
         Call { role: Role::Message(OpKind::Recv), ..receive },
     ]

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::import::nsys::database::{Database, integer};
-use crate::units::Rank;
+use crate::import::nsys::session::Session;
+use crate::units::{Nanos, Rank};
 
 #[derive(Clone, Default)]
 pub struct Known {
-    made_at: i64,
+    made_at: Nanos,
     /// The same on all members.
     pub id: Option<String>,
     pub size: Option<u32>,
@@ -23,7 +24,7 @@ pub struct Known {
 pub struct Communicators(HashMap<(Rank, i64), Vec<Known>>);
 
 impl Communicators {
-    pub fn read(database: &Database) -> Result<Self> {
+    pub fn read(database: &Database, session: &Session) -> Result<Self> {
         let columns = [
             "timestamp",
             "rank",
@@ -43,7 +44,8 @@ impl Communicators {
         for [time, rank, handle, parent, place, size, root, root_uid, uid] in rows {
             let Some((rank, handle)) = small(rank).map(Rank).zip(handle) else { continue };
             let (size, place) = (small(size).filter(|&size| size > 0), small(place));
-            let mut known = Known { made_at: time.unwrap_or(i64::MIN), size, place, ..Known::default() };
+            let made_at = time.map_or(Nanos::MIN, |time| session.time(time));
+            let mut known = Known { made_at, size, place, ..Known::default() };
             // Before there were uids: a group is told by its root, and a duplicate by its turn.
             if let Some((root, root_uid)) = root.zip(root_uid) {
                 known.id = Some(format!("{root}.{root_uid}"));
@@ -63,7 +65,7 @@ impl Communicators {
         Ok(all)
     }
 
-    pub fn at(&self, rank: Rank, handle: i64, time: i64) -> Option<&Known> {
+    pub fn at(&self, rank: Rank, handle: i64, time: Nanos) -> Option<&Known> {
         let all = self.0.get(&(rank, handle))?;
         all.get(all.partition_point(|known| known.made_at <= time).saturating_sub(1))
     }

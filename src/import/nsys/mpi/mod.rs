@@ -1,58 +1,91 @@
-//! A job without NCCL kernels, from its MPI calls. Each process is a rank, and each thread a stream.
+//! MPI calls. Each is communication or waiting, and each thread is a stream.
 
 mod calls;
 mod communicators;
 mod threads;
-
-use std::collections::VecDeque;
+mod unpaired;
+mod walk;
 
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::calls::{Call, Role};
+use self::calls::{Call, Calls, Role};
 use self::communicators::{Communicators, Known, id_of};
-use super::Member;
+pub use self::unpaired::make_waits_of_unpaired;
+use self::walk::{Walk, wait};
 use super::database::Database;
+use super::member::Member;
 use super::session::Session;
 use crate::import::profile::{Capture, Kernel, pair};
 use crate::numbering::Numbering;
 use crate::trace::{Communicator, Event};
-use crate::units::{OpKind, Span};
+use crate::units::{Nanos, OpKind, Span};
 
 /// Both sides of a message need one name, whichever calls they used.
 const MESSAGE: &str = "MPI send and receive";
 
-/// The ranks, and how many the job had.
+/// For a job without communication kernels: its processes that communicate, and how many ranks it had.
 pub fn read(database: &Database, session: &Session) -> Result<(Vec<Member>, Option<u32>)> {
-    let (processes, names) = calls::read(database)?;
-    let communicators = Communicators::read(database)?;
+    let calls = Calls::of_all_threads(database, session)?;
+    let communicators = Communicators::read(database, session)?;
     let member = |&process: &i64| Member { process: Some(process), ..Member::default() };
-    let mut members: Vec<Member> = processes.keys().map(member).collect();
+    let mut members: Vec<Member> = calls.processes.keys().map(member).collect();
     session.number(&mut members);
-    for (Member { capture, .. }, (process, calls)) in members.iter_mut().zip(processes) {
-        let known = |call: &Call| communicators.at(capture.rank?, call.handle?, call.start);
+    for (member, (&process, own)) in members.iter_mut().zip(&calls.processes) {
+        let rank = member.capture.rank;
         let mut walk = Walk::default();
-        for call in &calls {
-            let name = names.get(&call.name).map_or("", String::as_str);
-            let kernel = match call.role {
-                Role::Collective(kind) | Role::Message(kind) => kernel(call, name, kind, known(call)),
-                _ => None,
-            };
-            walk.add(call, kernel, name.ends_with("_init"));
+        for rows in own.chunk_by(Call::is_same_call) {
+            let name = calls.name(&rows[0]);
+            let known = |call: &Call| communicators.at(rank?, call.handle?, call.start);
+            walk.add(name, rows, |call| kernel(call, name, known(call)));
         }
-        let is_whole = calls.iter().any(|call| call.role == Role::Init);
-        *capture = Capture { process: Some(session.process(process)), ..walk.finish(session, is_whole) };
+        member.capture = Capture { rank, process: Some(session.process(process)), ..walk.finish(has(own, Role::Init)) };
+        member.on_gpu = member.capture.events.len()..member.capture.events.len();
+        member.was_killed = was_killed(own, session);
     }
     members.retain(|member| member.capture.communicates());
     Ok((members, communicators.largest()))
 }
 
-/// `None` for what involves no other rank.
-fn kernel(call: &Call, name: &str, kind: OpKind, known: Option<&Known>) -> Option<Kernel> {
+/// For a job that communicates in kernels: adds the times in which each GPU's host was in MPI.
+pub fn add_waits(database: &Database, session: &Session, gpus: &mut [Member]) -> Result<()> {
+    // Another thread may sit in MPI for the whole job, and holds nothing up.
+    let calls = Calls::of_main_threads(database, session)?;
+    for gpu in gpus {
+        let Some(own) = gpu.process.and_then(|process| calls.processes.get(&process)) else { continue };
+        let Some(extent) = gpu.capture.extent() else { continue };
+        // A thread's id may be that of one of the GPU's streams.
+        let stream = gpu.capture.kernels.iter().map(|kernel| kernel.stream.wrapping_add(1)).max().unwrap_or(0);
+        let (mut names, mut waits) = (Numbering::default(), Capture::default());
+        for call in own.chunk_by(Call::is_same_call).map(|rows| &rows[0]) {
+            // Starting up and shutting down are no part of the GPU's record, but a call that never returned is.
+            let end = if call.has_returned { call.end.min(extent.end) } else { call.end.max(extent.end) };
+            let span = Span { start: call.start.max(extent.start), end };
+            if span.length() > Nanos::ZERO {
+                waits.events.push(Event { span, op: names.number(calls.name(call)), sequence: 0 });
+            }
+        }
+        waits.kernels = names.keys.into_iter().map(|name| wait(name, stream)).collect();
+        gpu.append(waits);
+        gpu.was_killed = was_killed(own, session);
+    }
+    Ok(())
+}
+
+fn has(calls: &[Call], role: Role) -> bool {
+    calls.iter().any(|call| call.role == role)
+}
+
+fn was_killed(calls: &[Call], session: &Session) -> bool {
+    has(calls, Role::Init) && !has(calls, Role::Finalize) && !session.has_time_limit
+}
+
+/// `None` for what involves no other rank, or cannot be told from other operations.
+fn kernel(call: &Call, name: &str, known: Option<&Known>) -> Option<Kernel> {
+    let (Role::Collective(kind) | Role::Message(kind)) = call.role else { return None };
     let (size, place) = known.map_or((None, None), |known| (known.size, known.place));
     let id = id_of(call.uid).or_else(|| known?.id.clone()).map(|id| format!("mpi {id}"));
-    let stream = (call.thread & 0xff_ffff) as u32;
-    let mut kernel = Kernel { kind, ..Kernel::named(if kind.is_point_to_point() { MESSAGE } else { name }, stream) };
+    let mut kernel =
+        Kernel { kind, ..Kernel::named(if kind.is_point_to_point() { MESSAGE } else { name }, call.stream()) };
     let [sent, received] = [call.sent, call.received].map(|bytes| u64::try_from(bytes?).ok());
     if kind.is_point_to_point() {
         kernel.peer = call.peer?.try_into().ok();
@@ -62,6 +95,10 @@ fn kernel(call: &Call, name: &str, kind: OpKind, known: Option<&Known>) -> Optio
     } else {
         kernel.communicator = id.map(|id| Communicator { id, size, ..Communicator::default() });
         let name = name.to_lowercase();
+        // Only the times at which its members end tell which collective this is, and its end is not recorded.
+        if name.starts_with("mpi_i") && call.request.is_none() && kernel.communicator.is_none() {
+            return None;
+        }
         // Only what is the same on all members.
         kernel.bytes = match kind {
             OpKind::AllReduce => sent.zip(size).map(|(to_all, size)| to_all / u64::from(size)),
@@ -74,78 +111,4 @@ fn kernel(call: &Call, name: &str, kind: OpKind, known: Option<&Known>) -> Optio
     }
     let is_alone = size == Some(1) || kernel.communicator.as_ref().is_some_and(|own| own.size == Some(1));
     (!is_alone).then_some(kernel)
-}
-
-#[derive(Default)]
-struct Thread {
-    /// How many of the requests that it began are open.
-    open: usize,
-    /// When it last left MPI.
-    left_at: i64,
-}
-
-/// Goes through one process's calls in order of time.
-#[derive(Default)]
-struct Walk {
-    kernels: Numbering<Kernel>,
-    /// Start, end and kernel.
-    events: Vec<(i64, i64, u32)>,
-    /// The open events of each handle, and their threads. All that ended at once may share a handle.
-    requests: FxHashMap<i64, VecDeque<(usize, i64)>>,
-    persistent: FxHashMap<i64, Kernel>,
-    threads: FxHashMap<i64, Thread>,
-}
-
-impl Walk {
-    fn add(&mut self, call: &Call, mut kernel: Option<Kernel>, is_persistent: bool) {
-        let thread = self.threads.entry(call.thread).or_default();
-        // Between a request and its wait the rank works, though its operation is under way.
-        if thread.open > 0 && thread.left_at < call.start {
-            let work = self.kernels.number(Kernel::named("outside MPI", (call.thread & 0xff_ffff) as u32));
-            self.events.push((thread.left_at, call.start, work));
-        }
-        thread.left_at = call.end;
-        match (call.role, call.request) {
-            (Role::Finish, Some(request)) => {
-                if let Some((event, thread)) = self.requests.get_mut(&request).and_then(VecDeque::pop_front) {
-                    self.events[event].1 = self.events[event].1.max(call.end);
-                    self.threads.entry(thread).or_default().open -= 1;
-                }
-            }
-            (Role::Start, Some(request)) => kernel = self.persistent.get(&request).cloned(),
-            (_, Some(request)) if is_persistent => {
-                self.persistent.remove(&request);
-                self.persistent.extend(kernel.take().map(|kernel| (request, kernel)));
-            }
-            _ => {}
-        }
-        let Some(kernel) = kernel else { return };
-        if let Some(request) = call.request {
-            self.requests.entry(request).or_default().push_back((self.events.len(), call.thread));
-            self.threads.entry(call.thread).or_default().open += 1;
-        }
-        self.events.push((call.start, call.end, self.kernels.number(kernel)));
-    }
-
-    /// In a capture that `is_whole`, every member counts a communicator's operations from the first.
-    fn finish(self, session: &Session, is_whole: bool) -> Capture {
-        let mut kernels = self.kernels.keys;
-        // A call of unknown communicator may belong to any series of its sort, whose count is then off.
-        let strays = kernels.iter().filter(|kernel| kernel.kind.is_communication() && kernel.communicator.is_none());
-        let uncounted: FxHashSet<bool> = strays.map(|kernel| kernel.kind.is_point_to_point()).collect();
-        let mut series = Numbering::default();
-        let series_of = |kernel: &mut Kernel| {
-            let direction = kernel.kind.is_point_to_point().then_some(kernel.kind);
-            kernel.numbered = is_whole && kernel.communicator.is_some() && !uncounted.contains(&direction.is_some());
-            series.number((kernel.communicator.clone(), direction)) as usize
-        };
-        let series: Vec<usize> = kernels.iter_mut().map(series_of).collect();
-        let mut counts = vec![0; kernels.len()];
-        let event = |(start, end, op): (i64, i64, u32)| {
-            let count = &mut counts[series[op as usize]];
-            *count += 1;
-            Event { span: Span { start: session.time(start), end: session.time(end) }, op, sequence: *count - 1 }
-        };
-        Capture { events: self.events.into_iter().map(event).collect(), kernels, ..Capture::default() }
-    }
 }

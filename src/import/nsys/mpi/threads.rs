@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::calls::{Call, Role};
 use crate::import::nsys::database::{Database, bytes, integer};
 use crate::import::nsys::payload::Schemas;
+use crate::import::nsys::session::Session;
 use crate::units::OpKind;
 
 const FIELDS: [&str; 7] =
@@ -15,18 +16,17 @@ const FIELDS: [&str; 7] =
 const REQUESTS: usize = 6;
 
 /// The calls, and the names that they may have.
-pub fn read(database: &Database) -> Result<(Vec<Call>, FxHashMap<i64, String>)> {
+pub fn read(database: &Database, session: &Session) -> Result<(Vec<Call>, FxHashMap<i64, String>)> {
     let names = database.strings_where("value GLOB 'MPI_[A-Z]*'")?;
     let roles: FxHashMap<i64, Role> = names.iter().map(|(&id, name)| (id, Role::of(name))).collect();
     let schemas = Schemas::read(database, FIELDS)?;
     let mut calls = Vec::new();
     let mut add = |row: &Row<'_>| {
         let (start, name) = (integer(row, 0)?, integer(row, 3)?);
-        let (end, thread, role) = (integer(row, 1)?.max(start), integer(row, 2)?, *roles.get(&name)?);
-        let call = Call { start, end, thread, name, role, ..Call::default() };
+        let role = *roles.get(&name)?;
+        let call = Call { role, ..Call::new(session, (start, integer(row, 1)), integer(row, 2)?, name) };
         let Some(([handle, to, from, sent, received, request, _], requests)) = payload(row, &schemas) else {
-            let role = if role == Role::Exchange { Role::Message(OpKind::SendRecv) } else { role };
-            calls.push(Call { role, peer: Some(-1), ..call });
+            calls.push(call);
             return None;
         };
         let call = Call { handle, sent, received, request, ..call };
