@@ -16,8 +16,7 @@ demo:
 # One build has every backend, since none needs its library until it runs.
 test:
 	@MPI_HOME= CXX= scripts/setup.sh
-	$(CARGO) test --locked --no-fail-fast --workspace --features $(call quote,$(BACKEND_TABLE) nvml $(shell pkg-config --atleast-version 3 otf2 && echo otf2))
-	@scripts/test-python.sh
+	scripts/test.sh $(CARGO) test --locked --no-fail-fast --workspace --features $(call quote,$(BACKEND_TABLE) nvml $(shell pkg-config --atleast-version 3 otf2 && echo otf2))
 
 bench:
 	@MPI_HOME= CXX= scripts/setup.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Puts NVIDIA's ptxas, and the headers of CUDA, NVML, NVTX and HIP, into target/gpu-tools/ for tests/gpu/vendors.rs.
-# Where that cannot be done it says why and succeeds, and those tests say that they were skipped.
+# Where that cannot be done it says why and succeeds, and those tests are ignored.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,7 +8,7 @@ readonly home=target/gpu-tools
 readonly wheels=(nvidia-cuda-nvcc-cu12==12.9.86 nvidia-{cuda-runtime,nvml-dev,nvtx}-cu12==12.9.79)
 
 skip() {
-    echo "warning: the GPU vendors' tools were not fetched, so their tests will be skipped: $1" >&2
+    echo "warning: the GPU vendors' tools were not fetched, so their tests will be ignored: $1" >&2
     exit 0
 }
 

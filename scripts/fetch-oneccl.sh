@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Puts oneCCL's CPU build and its C header into target/oneccl/, for tests/proxy_oneccl.rs.
-# Where that cannot be done it says why and succeeds, and those tests say that they were skipped.
+# Where that cannot be done it says why and succeeds, and those tests are ignored.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly version=2022.2.0 home=target/oneccl
 
 skip() {
-    echo "warning: oneCCL was not fetched, so its tests will be skipped: $1" >&2
+    echo "warning: oneCCL was not fetched, so its tests will be ignored: $1" >&2
     exit 0
 }
 

@@ -8,8 +8,8 @@ target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 tools=$target/python/tools
 
 if [[ ! -x $tools/bin/maturin ]]; then
-    echo "skipped: the Python package, Parquet and Perfetto's protobuf. Run scripts/fetch-python-tools.sh" >&2
-    exit 0
+    echo "error: there is no maturin in $tools. Run scripts/fetch-python-tools.sh." >&2
+    exit 1
 fi
 
 export PATH=$tools/bin:$PATH SKEWBENCH=$target/debug/skewbench PYTHONDONTWRITEBYTECODE=1

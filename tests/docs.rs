@@ -7,7 +7,7 @@ mod common;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{PROXIES, Scratch, run, skipped, subcommands};
+use common::{PROXIES, Scratch, run, subcommands};
 
 const SKEWBENCH: &str = env!("CARGO_BIN_EXE_skewbench");
 
@@ -164,36 +164,47 @@ const TABS: [(&str, &str); 3] = [
     ),
 ];
 
-#[test]
-fn shells_complete_commands_flags_names_and_files() {
+fn completes_commands_flags_names_and_files(shell: &str) {
     let scratch = Scratch::new();
     std::fs::write(scratch.path("my net.toml"), "").unwrap();
     let commands = subcommands(&help("skewbench", 1000));
-    for (shell, tab) in TABS {
-        if Command::new(shell).arg("--version").output().is_err() {
-            skipped(&format!("the completions of {shell}, which is not installed"));
-            continue;
-        }
-        let script = run(&mut ours(&scratch, &format!("skewbench completions {shell}"))).succeeded().stdout;
-        std::fs::write(scratch.path("completions"), script).unwrap();
-        std::fs::write(scratch.path("tab"), tab).unwrap();
-        for (line, has, lacks) in [
-            ("skewbench ", &Vec::from_iter(commands.iter().map(String::as_str))[..], "tab"),
-            ("skewbench simulate ", &PROXIES, "tab"),
-            ("skewbench simulate dp --network ", &["h100-ndr", "ideal"], "gpt2"),
-            ("skewbench simulate dp --network my", &["my net.toml"], "my"),
-            ("skewbench report -o my", &["my net.toml"], "my"),
-            ("skewbench plan dp --r", &["--rank", "--ranks"], "--runs"),
-            ("skewbench analyze run --j", &["--json"], "--j"),
-            ("dp --t", &["--timeout"], "--tp"),
-            ("dp_loop --model llama3-", &["llama3-8b", "llama3-70b"], "gpt2"),
-            ("hybrid_3d --accelerator mi", &["mi250x", "mi300x"], "h100"),
-        ] {
-            let offers = run(scratch.alone(shell, "tab").arg(line).env("HOME", scratch.path(""))).succeeded().stdout;
-            let is_offered = |word: &str| offers.lines().any(|offer| offer.trim_end_matches('=') == word);
-            assert!(has.iter().all(|word| is_offered(word)) && !is_offered(lacks), "{shell}: {line}\n{offers}");
-        }
+    let (_, tab) = TABS.into_iter().find(|(name, _)| *name == shell).unwrap();
+    let script = run(&mut ours(&scratch, &format!("skewbench completions {shell}"))).succeeded().stdout;
+    std::fs::write(scratch.path("completions"), script).unwrap();
+    std::fs::write(scratch.path("tab"), tab).unwrap();
+    for (line, has, lacks) in [
+        ("skewbench ", &Vec::from_iter(commands.iter().map(String::as_str))[..], "tab"),
+        ("skewbench simulate ", &PROXIES, "tab"),
+        ("skewbench simulate dp --network ", &["h100-ndr", "ideal"], "gpt2"),
+        ("skewbench simulate dp --network my", &["my net.toml"], "my"),
+        ("skewbench report -o my", &["my net.toml"], "my"),
+        ("skewbench plan dp --r", &["--rank", "--ranks"], "--runs"),
+        ("skewbench analyze run --j", &["--json"], "--j"),
+        ("dp --t", &["--timeout"], "--tp"),
+        ("dp_loop --model llama3-", &["llama3-8b", "llama3-70b"], "gpt2"),
+        ("hybrid_3d --accelerator mi", &["mi250x", "mi300x"], "h100"),
+    ] {
+        let offers = run(scratch.alone(shell, "tab").arg(line).env("HOME", scratch.path(""))).succeeded().stdout;
+        let is_offered = |word: &str| offers.lines().any(|offer| offer.trim_end_matches('=') == word);
+        assert!(has.iter().all(|word| is_offered(word)) && !is_offered(lacks), "{shell}: {line}\n{offers}");
     }
+}
+
+#[test]
+fn bash_completes() {
+    completes_commands_flags_names_and_files("bash");
+}
+
+#[test]
+#[ignore = "needs fish"]
+fn fish_completes() {
+    completes_commands_flags_names_and_files("fish");
+}
+
+#[test]
+#[ignore = "needs zsh"]
+fn zsh_completes() {
+    completes_commands_flags_names_and_files("zsh");
 }
 
 #[test]

@@ -1,10 +1,7 @@
-//! The proxies under the real Nsight Systems, whose profile must agree with their own trace. It needs `nsys` on PATH,
-//! and Open MPI.
+//! The proxies under the real Nsight Systems, whose profile must agree with their own trace.
 #![cfg(all(feature = "dp", feature = "dp_pp"))]
 
 mod common;
-
-use std::process::Command;
 
 use common::{Scratch, run};
 use serde_json::Value;
@@ -23,10 +20,6 @@ fn number(value: &Value, field: &str) -> i64 {
 }
 
 fn agrees(program: &str, flags: &str, export_flag: &str) {
-    let says = |program: &str| Command::new(program).arg("--version").output().map(|output| output.stdout);
-    if says("nsys").is_err() || !says("ompi_info").is_ok_and(|version| version.starts_with(b"Open MPI")) {
-        return common::skipped("nsys or Open MPI is not on PATH");
-    }
     let scratch = Scratch::new();
     let job = scratch.mpirun(program, &[(4, &format!("{FLAGS} -r {RUNS} {flags}"))]);
     let profile = "profile --trace=mpi --mpi-impl=openmpi --sample=none --cpuctxsw=none -o job";
@@ -71,6 +64,7 @@ fn agrees(program: &str, flags: &str, export_flag: &str) {
 }
 
 #[test]
+#[ignore = "needs nsys and Open MPI"]
 fn nsys_sees_what_the_proxies_record() {
     agrees(env!("CARGO_BIN_EXE_dp"), "--buckets 3", "--include-json");
     agrees(env!("CARGO_BIN_EXE_hybrid_2d"), "--pp 2 --batch-size 4 --microbatches 2", "--include-blobs");

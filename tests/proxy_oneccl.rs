@@ -11,14 +11,6 @@ use common::{Scratch, run};
 
 const LIBRARIES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/oneccl/lib");
 
-fn is_absent() -> bool {
-    let absent = !Path::new(LIBRARIES).join("libccl.so.1").exists();
-    if absent {
-        common::skipped("a run on oneCCL, which scripts/fetch-oneccl.sh provides");
-    }
-    absent
-}
-
 /// oneCCL talks over TCP on the loopback interface, and its threads do not spin on the few cores.
 fn job(scratch: &Scratch, mode: &str, ranks: u32, flags: &str) -> Command {
     let program = Path::new(env!("CARGO_BIN_EXE_dp")).with_file_name(mode);
@@ -35,9 +27,6 @@ fn job(scratch: &Scratch, mode: &str, ranks: u32, flags: &str) -> Command {
 
 #[track_caller]
 fn verifies(mode: &str, ranks: u32, flags: &str) {
-    if is_absent() {
-        return;
-    }
     let scratch = Scratch::new();
     let finished = run(job(&scratch, mode, ranks, flags).arg("--verify")).succeeded();
     assert!(finished.stdout.contains("Verified:") && !format!("{finished:?}").contains("CCL_ERROR"), "{finished:#?}");
@@ -48,18 +37,21 @@ fn verifies(mode: &str, ranks: u32, flags: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/fetch-oneccl.sh"]
 fn dp_and_fsdp() {
     verifies("dp", 3, "--buckets 2");
     verifies("fsdp", 2, "--units 2 --dtype bf16");
 }
 
 #[test]
+#[ignore = "needs scripts/fetch-oneccl.sh"]
 fn pipelines_with_messages_too_large_to_be_buffered() {
     verifies("hybrid_2d", 2, "--model gpt --seq-len 256 --batch-size 4 --microbatches 2 --dtype f16");
     verifies("hybrid_3d", 4, "--model tiny.toml --pp 2 --tp 2 --sequence-parallel --microbatches 2");
 }
 
 #[test]
+#[ignore = "needs scripts/fetch-oneccl.sh"]
 fn experts_even_and_uneven() {
     verifies("hybrid_3d_moe", 2, "--pp 1 --ep 2 --microbatches 1");
     verifies("hybrid_3d_moe", 3, "--pp 1 --ep 3 --microbatches 1 --imbalance 6");
@@ -74,10 +66,8 @@ fn gpu_buffers_are_refused() {
 }
 
 #[test]
+#[ignore = "needs scripts/fetch-oneccl.sh"]
 fn a_failure_to_connect_ends_the_job_and_names_a_rank() {
-    if is_absent() {
-        return;
-    }
     let failed = run(job(&Scratch::new(), "dp", 2, "").env("FI_PROVIDER", "absent"));
     let is_ours = |line: &str| line.starts_with("error: rank ") && line.contains("dp group: oneCCL reported error");
     assert!(failed.code == Some(1) && failed.stderr.lines().any(is_ours), "{failed:#?}");

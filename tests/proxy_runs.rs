@@ -4,7 +4,6 @@
 mod common;
 
 use std::path::Path;
-use std::process::Command;
 
 use common::{Scratch, eventually, run, start};
 use serde_json::{Value, json};
@@ -88,11 +87,9 @@ fn one_rank_runs_without_mpirun_into_a_folder_that_it_names() {
 }
 
 #[test]
+#[ignore = "needs permission for unshare --time"]
 fn clocks_in_other_time_namespaces_are_measured() {
     let shifted = |seconds: i64| format!("--time --fork --monotonic={seconds}");
-    if !Command::new("unshare").args(shifted(1).split(' ')).arg("true").status().is_ok_and(|status| status.success()) {
-        return common::skipped("`unshare --time` is not permitted here");
-    }
     // Ranks 3 and 4 learn the time in later rounds, and rank 3 at second hand.
     let (scratch, ahead) = (Scratch::new(), [50, 1050, 7, 300, 50]);
     std::os::unix::fs::symlink(DP, scratch.path("dp")).unwrap();

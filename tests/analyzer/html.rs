@@ -1,7 +1,6 @@
 //! `skewbench report`: the figures in the page, and the page in a browser.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -143,10 +142,11 @@ fn only_a_page_is_overwritten() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_profiles_are_drawn() {
     for (name, ranks) in [("nsys-2gpu-sendrecv.sqlite", 2), ("kineto-dlrm-8rank", 8), ("kineto-rccl-rank0.json.gz", 1)]
     {
-        let Some(path) = reference(&format!("traces/{name}")) else { return };
+        let path = reference(&format!("traces/{name}"));
         let page = summary(&report(&path, &[]));
         assert_eq!(column(&page["ranks"], "rank"), Value::from_iter(0..ranks));
         assert_eq!(page["verdict"], analysis(&path, &[])["verdict"]);
@@ -192,21 +192,17 @@ fn write_pages(folder: &Path) {
 }
 
 #[test]
+#[ignore = "needs Chromium, Node.js and scripts/fetch-page-tools.sh"]
 fn the_page_works_in_a_browser() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let find = |name: &str| {
         std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
     };
-    let browser = ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(find);
-    let has_driver = root.join("node_modules/playwright-core").is_dir();
-    let (Some(browser), Some(node), true) = (browser, find("node"), has_driver) else {
-        // Written directly, since the test harness hides what a passing test prints.
-        let line = b"skipped: the browser test needs chromium and node on PATH, and scripts/fetch-page-tools.sh\n";
-        return std::io::stderr().write_all(line).unwrap();
-    };
+    let browser =
+        ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(find).expect("no Chromium on PATH");
     let pages = TempDir::new().unwrap();
     write_pages(pages.path());
-    let mut test = Command::new(node);
+    let mut test = Command::new("node");
     let ran = Outcome::of(test.arg(root.join("tests/browser/page.test.js")).arg(browser).arg(pages.path()));
     assert_eq!(ran.status, Some(0), "{}{}", ran.stdout, ran.stderr);
 }

@@ -266,8 +266,9 @@ fn the_pairs_of_a_pipeline_are_recorded_groups() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_real_job_of_eight_ranks_without_metadata() {
-    let Some(path) = reference("traces/kineto-dlrm-8rank") else { return };
+    let path = reference("traces/kineto-dlrm-8rank");
     let found = analysis(path, &["--all", "--threshold", "0"]);
     let mut occurrences = found["occurrences"].as_array().unwrap().clone();
     occurrences.sort_by_key(|occurrence| occurrence["start_ns"].as_i64());
@@ -277,11 +278,12 @@ fn a_real_job_of_eight_ranks_without_metadata() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_traces_of_one_rank_say_which_are_missing() {
     for (file, ranks, device, kernels, missing) in
         [("groups", 2, 0, 21, "missing rank 1 of 2"), ("rccl", 8, 2, 17, "missing ranks 1-7 of 8")]
     {
-        let Some(path) = reference(&format!("traces/kineto-{file}-rank0.json.gz")) else { continue };
+        let path = reference(&format!("traces/kineto-{file}-rank0.json.gz"));
         let found = analysis(path, &[]);
         assert_eq!((&found["verdict"], &found["ranks"][0]["device"]), (&json!("undecided"), &json!(device)));
         assert_eq!(column(&found["groups"], "ranks"), json!([Vec::from_iter(0..ranks)]));

@@ -5,8 +5,9 @@ use serde_json::json;
 use crate::support::{analysis, assert_near, column, reference};
 
 #[test]
+#[ignore = "needs ../shared"]
 fn two_gpus_that_send_and_receive() {
-    let Some(path) = reference("traces/nsys-2gpu-sendrecv.sqlite") else { return };
+    let path = reference("traces/nsys-2gpu-sendrecv.sqlite");
     let found = analysis(path, &["--threshold", "1000"]);
     assert_eq!(column(&found["ranks"], "pid"), json!([144, 145]));
     assert_eq!((&found["totals"]["collectives"], &found["stragglers"]), (&json!(33), &json!([])));

@@ -12,6 +12,25 @@ fn report(verdict: &str, stragglers: &[u32]) -> String {
 }
 
 #[test]
+fn ignored_tests_run_where_their_needs_are_met() {
+    let checkout = Checkout::new();
+    let cargo = |second_need: &str, second_run: &str| {
+        let ignored =
+            format!("echo 'test a::one ... ignored, needs zsh'; echo 'test two ... ignored, needs {second_need}'");
+        checkout.script("tools/cargo", &format!(r#"case "$*" in *--ignored*) {second_run} ;; *) {ignored} ;; esac"#));
+    };
+    checkout.script("tools/zsh", "");
+    cargo("fish", r#"echo "$*" > cargo.log"#);
+    assert_has(&checkout.make(&["test"], true), "ignored: two, which needs fish\n");
+    assert!(checkout.read("cargo.log").ends_with(" -- --ignored --exact a::one\n"));
+
+    cargo("fish", "exit 1");
+    checkout.make(&["test"], false);
+    cargo("a pony", "true");
+    assert_has(&checkout.make(&["test"], false), "error: a test needs \"a pony\"");
+}
+
+#[test]
 fn setup_installs_only_what_is_missing_or_says_what_that_is() {
     let checkout = Checkout::new();
     checkout.script("tools/id", "echo 1000");

@@ -2,7 +2,6 @@
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
 use std::ffi::OsStr;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -14,11 +13,6 @@ pub const PROXIES: [&str; 5] = ["dp", "fsdp", "hybrid_2d", "hybrid_3d", "hybrid_
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// A build with several backends has no default. `--backend` overrides this.
 const ON_CPU: (&str, &str) = ("SKEWBENCH_BACKEND", "mpi_cpu");
-
-/// Says so past the test harness, which would hide it.
-pub fn skipped(what: &str) {
-    let _ = std::io::stderr().write_all(format!("skipped: {what}\n").as_bytes());
-}
 
 /// Those that the `help` of skewbench lists.
 pub fn subcommands(help: &str) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::host::{BACKENDS, COLLECTIVE_LIBRARIES, Host, is_installed};
+use crate::host::{BACKENDS, COLLECTIVE_LIBRARIES, Host};
 
 /// The GPU that each of three ranks really worked on.
 #[track_caller]
@@ -101,10 +101,9 @@ fn each_gpus_energy_is_read_once_and_by_a_rank_that_uses_it() {
 }
 
 #[test]
+#[ignore = "needs a machine without libnvidia-ml.so.1"]
 fn a_run_goes_on_without_nvml() {
-    if !is_installed("libnvidia-ml.so.1") {
-        let host = Host::new("nccl").without("libnvidia-ml.so.1");
-        host.run("dp", 2, "").succeeded();
-        assert!(host.warns("no_gpu_telemetry") && host.trace(0).gpus[0]["sm_mhz"].is_null());
-    }
+    let host = Host::new("nccl").without("libnvidia-ml.so.1");
+    host.run("dp", 2, "").succeeded();
+    assert!(host.warns("no_gpu_telemetry") && host.trace(0).gpus[0]["sm_mhz"].is_null());
 }

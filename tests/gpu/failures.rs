@@ -1,28 +1,32 @@
 //! What is missing or breaks ends the job with one clear message: no panic, no crash and no hang.
 
-use crate::common::skipped;
-use crate::host::{AWARE_MPIS, BACKENDS, COLLECTIVE_LIBRARIES, Host, is_installed};
+use crate::host::{AWARE_MPIS, BACKENDS, COLLECTIVE_LIBRARIES, Host};
 
 fn rank_1() -> String {
     format!("rank 1 on {}:", rustix::system::uname().nodename().to_string_lossy())
 }
 
+/// A job finds the machine's own `library`, if there is one, once the stand-in is gone.
+fn is_named_with_where_it_was_sought(backend: &'static str, library: &str) {
+    let host = Host::new(backend).without(library);
+    host.run("dp", 2, "").refused(1, &["cannot load", library, host.scratch.path("lib").to_str().unwrap()]);
+    assert!(!host.scratch.path("run").exists());
+}
+
 #[test]
-fn a_missing_library_is_named_with_where_it_was_sought() {
-    for (backend, library) in [
-        ("nccl", "libcuda.so.1"),
-        ("nccl", "libnccl.so.2"),
-        ("mpi_gpu_cuda", "libcuda.so.1"),
-        ("rccl", "libamdhip64.so"),
-        ("rccl", "librccl.so.1"),
-        ("mpi_gpu_hip", "libhiprtc.so"),
-    ] {
-        if !is_installed(library) {
-            let host = Host::new(backend).without(library);
-            host.run("dp", 2, "").refused(1, &["cannot load", library, host.scratch.path("lib").to_str().unwrap()]);
-            assert!(!host.scratch.path("run").exists());
-        }
-    }
+#[ignore = "needs a machine without libcuda.so.1 libnccl.so.2"]
+fn a_missing_library_of_nvidias_is_named() {
+    is_named_with_where_it_was_sought("nccl", "libcuda.so.1");
+    is_named_with_where_it_was_sought("nccl", "libnccl.so.2");
+    is_named_with_where_it_was_sought("mpi_gpu_cuda", "libcuda.so.1");
+}
+
+#[test]
+#[ignore = "needs a machine without libamdhip64.so librccl.so.1 libhiprtc.so"]
+fn a_missing_library_of_amds_is_named() {
+    is_named_with_where_it_was_sought("rccl", "libamdhip64.so");
+    is_named_with_where_it_was_sought("rccl", "librccl.so.1");
+    is_named_with_where_it_was_sought("mpi_gpu_hip", "libhiprtc.so");
 }
 
 #[test]
@@ -58,11 +62,10 @@ fn an_mpi_that_is_not_gpu_aware_is_refused() {
 }
 
 /// The crash shows that the stand-ins' memory is out of the host's reach, and so what the refusal is for.
+/// On a machine with GPUs the real MPI may be GPU-aware.
 #[test]
+#[ignore = "needs a machine without libcuda.so.1 libamdhip64.so"]
 fn the_real_mpi_is_refused_and_would_crash() {
-    if is_installed("libcuda.so.1") || is_installed("libamdhip64.so") {
-        return skipped("a run on an MPI that is not GPU-aware, since this machine's may be");
-    }
     for backend in AWARE_MPIS {
         let host = Host::new(backend).with("LD_PRELOAD=");
         host.run("dp", 2, "").refused(1, &["this MPI (", "GPU buffers would crash"]);

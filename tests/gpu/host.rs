@@ -94,14 +94,3 @@ fn library_path(first: &Path) -> std::ffi::OsString {
     let rest = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     std::env::join_paths([first.to_owned()].into_iter().chain(std::env::split_paths(&rest))).unwrap()
 }
-
-/// Whether this machine has a real `library`, which a job would find once the stand-in is gone.
-pub fn is_installed(library: &str) -> bool {
-    // SAFETY: this runs the initializers of a library that the machine's owner installed.
-    #[allow(unsafe_code)]
-    let found = unsafe { libloading::Library::new(library) }.map(std::mem::forget).is_ok();
-    if found {
-        crate::common::skipped(&format!("a run without {library}, which this machine has"));
-    }
-    found
-}

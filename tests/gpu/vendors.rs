@@ -2,10 +2,9 @@
 //!
 //! Headers are sought on `CPATH`, and then where scripts/fetch-gpu-tools.sh puts them.
 
-use std::path::Path;
 use std::process::Command;
 
-use crate::common::{Scratch, run, skipped};
+use crate::common::{Scratch, run};
 
 const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/gpu-tools");
 const HIP: &str = include_str!("../../src/backend/hip/mod.rs");
@@ -13,19 +12,9 @@ const HIPRTC: &str = include_str!("../../src/backend/hip/compiler.rs");
 const CCL: &str = include_str!("../../src/backend/gpu/ccl/api.rs");
 const NVTX: &str = include_str!("../../src/backend/gpu/nvtx.rs");
 
-fn has_tools() -> bool {
-    let found = Path::new(TOOLS).join("version").exists();
-    if !found {
-        skipped("a check with the vendors' tools, which scripts/fetch-gpu-tools.sh provides");
-    }
-    found
-}
-
 #[test]
+#[ignore = "needs scripts/fetch-gpu-tools.sh"]
 fn the_delay_kernel_assembles_for_every_generation() {
-    if !has_tools() {
-        return;
-    }
     let (scratch, ptx) = (Scratch::new(), include_str!("../../src/backend/cuda/delay.ptx"));
     let assemble = |ptx: &str, gpu: u32| {
         std::fs::write(scratch.path("delay.ptx"), ptx).unwrap();
@@ -109,6 +98,7 @@ fn agree_with(headers: &[&str], assertions: &str, mistakes: &[(&str, &str)]) {
 }
 
 #[test]
+#[ignore = "needs scripts/fetch-gpu-tools.sh"]
 fn hip_and_hiprtc_are_declared_as_in_their_headers() {
     let names = [
         ("ERROR_NO_DEVICE", "hipErrorNoDevice"),
@@ -121,24 +111,22 @@ fn hip_and_hiprtc_are_declared_as_in_their_headers() {
     ];
     // Debian 12's HIP 5.2 has no wall clock yet. Its attribute came to follow the last one there.
     let old = "#if HIP_VERSION < 50700000\n#define hipDeviceAttributeWallClockRate (hipDeviceAttributeFineGrainSupport + 1)\n#endif\n";
-    if has_tools() {
-        let assertions = [old, &functions(HIP), &functions(HIPRTC), &constants(HIP, &names)].concat();
-        let mistakes = [("usize)", "c_int)"), ("f32*", "c_int*"), ("c_int, c_int)", "c_int)"), ("600", "601")];
-        agree_with(&["hip/hip_runtime_api.h", "hip/hiprtc.h"], &assertions, &mistakes);
-    }
+    let assertions = [old, &functions(HIP), &functions(HIPRTC), &constants(HIP, &names)].concat();
+    let mistakes = [("usize)", "c_int)"), ("f32*", "c_int*"), ("c_int, c_int)", "c_int)"), ("600", "601")];
+    agree_with(&["hip/hip_runtime_api.h", "hip/hiprtc.h"], &assertions, &mistakes);
 }
 
 /// cudarc and nvml-wrapper bring declarations that were generated from the headers. The stand-ins' were not.
 #[test]
+#[ignore = "needs scripts/fetch-gpu-tools.sh"]
 fn the_stand_ins_are_declared_as_in_nvidias_headers() {
     let sources = [include_str!("../standins/src/api/cuda.rs"), include_str!("../standins/src/api/nvml.rs")];
     let assertions = sources.map(|source| signatures(source, between(source, "extern \"C\" fn ", " {"))).concat();
-    if has_tools() {
-        agree_with(&["cuda.h", "nvml.h"], &assertions.replace("usize", "word"), &[("word*, word*", "word*, c_int*")]);
-    }
+    agree_with(&["cuda.h", "nvml.h"], &assertions.replace("usize", "word"), &[("word*, word*", "word*, c_int*")]);
 }
 
 #[test]
+#[ignore = "needs scripts/fetch-gpu-tools.sh"]
 fn nvtx_tables_are_laid_out_as_in_its_header() {
     let names = [
         ("CALLBACKS_TABLE", "NVTX_ETID_CALLBACKS"),
@@ -151,9 +139,7 @@ fn nvtx_tables_are_laid_out_as_in_its_header() {
     for ((module, size), id) in ["CORE", "CUDA", "OPENCL", "CUDART", "CORE2", "SYNC"].into_iter().zip(sizes).zip(1..) {
         assertions += &format!("static_assert(NVTX_CB_MODULE_{module} == {id} && NVTX_CBID_{module}_SIZE =={size});\n");
     }
-    if has_tools() {
-        agree_with(&["nvtx3/nvToolsExt.h"], &assertions, &[("== 11", "== 10")]);
-    }
+    agree_with(&["nvtx3/nvToolsExt.h"], &assertions, &[("== 11", "== 10")]);
 }
 
 fn collectives_agree_with(header: &str) {

@@ -105,13 +105,9 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs c++ and scripts/fetch-oneccl.sh"]
     fn signatures_sizes_and_values_are_those_of_the_header() {
         let include = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/oneccl/include");
-        if !include.exists() || Command::new("c++").arg("--version").output().is_err() {
-            let _ =
-                writeln!(std::io::stderr(), "skipped: oneCCL's header, which takes c++ and scripts/fetch-oneccl.sh");
-            return;
-        }
         let signature = |line: &str| {
             let (name, rest) = line.trim().strip_prefix("fn oneccl")?.strip_suffix(';')?.split_once('(')?;
             let (arguments, result) = rest.split_once(") -> ")?;

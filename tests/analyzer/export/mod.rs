@@ -1,7 +1,6 @@
 //! `skewbench export`. Parquet and Perfetto's protobuf are read by others' libraries, in python/tests/.
 
 mod chrome;
-#[cfg(feature = "otf2")]
 mod otf2;
 mod safety;
 mod tables;

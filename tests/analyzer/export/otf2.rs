@@ -7,14 +7,10 @@ use super::{cut_short, export, having, job, pipeline, rows, sorted, times};
 use crate::support::Outcome;
 use crate::support::nsys::Export;
 
-fn print(anchor: &Path) -> Option<String> {
-    if Command::new("otf2-print").arg("--version").output().is_err() {
-        std::io::Write::write_all(&mut std::io::stderr(), b"skipped: no otf2-print\n").unwrap();
-        return None;
-    }
+fn print(anchor: &Path) -> String {
     let outcome = Outcome::of(Command::new("otf2-print").args(["-Werror", "--show-all"]).arg(anchor));
     assert_eq!(outcome.stderr, "");
-    Some(outcome.text())
+    outcome.text()
 }
 
 fn records<'a>(text: &'a str, kind: &str) -> Vec<&'a str> {
@@ -26,12 +22,13 @@ fn time(record: &str) -> i64 {
 }
 
 #[test]
+#[ignore = "needs the feature otf2 and otf2-print"]
 fn a_profile_keeps_its_times_and_doubts() {
     let job = job();
     let profile = Export::of(&job);
     let anchor = profile.folder.path().join("job.v2.otf2");
     export(&profile.path, "otf2", &anchor, &[]).text();
-    let Some(text) = print(&anchor) else { return };
+    let text = print(&anchor);
     for (kind, end) in [("ENTER", 1), ("LEAVE", 2)] {
         assert_eq!(
             sorted(records(&text, kind).into_iter().map(time)),
@@ -47,6 +44,7 @@ fn a_profile_keeps_its_times_and_doubts() {
 }
 
 #[test]
+#[ignore = "needs the feature otf2 and otf2-print"]
 fn sends_meet_their_receives_in_any_period_and_when_a_rank_stops_early() {
     let (folder, run) = pipeline(3);
     cut_short(&run, 1);
@@ -56,7 +54,7 @@ fn sends_meet_their_receives_in_any_period_and_when_a_rank_stops_early() {
     for flags in [&[][..], &["--from", &format!("{}ns", end / 5), "--to", &format!("{}ns", end / 2)]] {
         export(&run, "otf2", &archive, flags).text();
         export(&run, "csv", &table, flags).text();
-        let (Some(text), events) = (print(&archive.join("traces.otf2")), rows(&table)) else { return };
+        let (text, events) = (print(&archive.join("traces.otf2")), rows(&table));
         let entries = records(&text, "ENTER");
         assert_eq!(entries.len(), events.len());
         assert_eq!(

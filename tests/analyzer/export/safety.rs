@@ -35,26 +35,43 @@ fn no_input_is_overwritten() {
     assert!(before == contents(folder.path()));
 }
 
+fn fails_without_harm(format: &str) {
+    let (folder, run) = pipeline(4);
+    let out = folder.path().join(format);
+    export(&run, format, &out, &[]).text();
+    export(&run, format, &out, &[]).text();
+    let before = contents(folder.path());
+    // Writes fail beyond the first kilobytes, as on a full disk.
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 4; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_skewbench"), "export"]);
+    Outcome::of(limited.arg(&run).args(["--format", format, "-o"]).arg(&out)).refuses(&["cannot export to"]);
+    assert!(before == contents(folder.path()), "{format}");
+}
+
 #[test]
 fn a_failed_export_leaves_the_earlier_one_as_it_was() {
+    fails_without_harm("csv");
+    fails_without_harm("perfetto");
+}
+
+#[test]
+#[cfg_attr(not(feature = "parquet"), ignore = "needs the feature parquet")]
+fn a_failed_parquet_export_leaves_the_earlier_one_as_it_was() {
+    fails_without_harm("parquet");
+}
+
+#[test]
+#[cfg_attr(not(feature = "otf2"), ignore = "needs the feature otf2")]
+fn a_failed_otf2_export_leaves_the_earlier_one_as_it_was() {
+    fails_without_harm("otf2");
+}
+
+#[test]
+#[cfg(not(all(feature = "parquet", feature = "otf2")))]
+fn a_format_that_was_not_built_names_its_feature() {
     let (folder, run) = pipeline(4);
-    let formats =
-        [("csv", true), ("perfetto", true), ("parquet", cfg!(feature = "parquet")), ("otf2", cfg!(feature = "otf2"))];
-    for (format, is_built) in formats {
-        let out = folder.path().join(format);
-        if !is_built {
-            export(&run, format, &out, &[]).refuses(&[&format!("--features {format}")]);
-            let note = format!("skipped: the tests of {format}, which need that feature\n");
-            std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
-            continue;
-        }
-        export(&run, format, &out, &[]).text();
-        export(&run, format, &out, &[]).text();
-        let before = contents(folder.path());
-        // Writes fail beyond the first kilobytes, as on a full disk.
-        let mut limited = Command::new("sh");
-        limited.args(["-c", "trap '' XFSZ; ulimit -f 4; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_skewbench"), "export"]);
-        Outcome::of(limited.arg(&run).args(["--format", format, "-o"]).arg(&out)).refuses(&["cannot export to"]);
-        assert!(before == contents(folder.path()), "{format}");
+    let formats = [("parquet", cfg!(feature = "parquet")), ("otf2", cfg!(feature = "otf2"))];
+    for (format, _) in formats.into_iter().filter(|(_, is_built)| !is_built) {
+        export(&run, format, &folder.path().join(format), &[]).refuses(&[&format!("--features {format}")]);
     }
 }

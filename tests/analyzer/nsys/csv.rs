@@ -123,7 +123,8 @@ fn what_cannot_be_read_truly_is_refused_with_its_line() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_real_report_without_nccl_says_how_to_capture() {
-    let Some(path) = reference("traces/cuda_gpu_trace-no-nccl.csv") else { return };
+    let path = reference("traces/cuda_gpu_trace-no-nccl.csv");
     analyze(path, &[]).refuses(&["no NCCL kernel", "nsys profile"]);
 }

@@ -74,13 +74,10 @@ pub fn assert_near(found: &Value, expected: f64, share: f64) {
     assert!((found - expected).abs() <= share * expected.abs(), "{found} is not within {share} of {expected}");
 }
 
-/// A file of the reference material beside the checkout, which need not be there.
-pub fn reference(path: &str) -> Option<PathBuf> {
+/// A file of the reference material beside the checkout. A test that asks for one is `#[ignore = "needs ../shared"]`.
+#[track_caller]
+pub fn reference(path: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
-    if !path.exists() {
-        // Written directly, since the test harness hides what a passing test prints.
-        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: no {}\n", path.display()).as_bytes())
-            .unwrap();
-    }
-    path.exists().then_some(path)
+    assert!(path.exists(), "there is no {}", path.display());
+    path
 }

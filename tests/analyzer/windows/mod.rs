@@ -53,8 +53,9 @@ fn study(edit: impl Fn(usize, String) -> String) -> TempDir {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn opus_writes_the_files_of_its_authors_scripts() {
-    let Some((case, expected)) = reference("cases/windows").zip(reference("cases/windows-expected")) else { return };
+    let (case, expected) = (reference("cases/windows"), reference("cases/windows-expected"));
     let out = TempDir::new().unwrap();
     let opus = found(&case, &format!("--method opus --csv {}", out.path().display()));
     assert_eq!(opus["rails"][0]["offsets_ns"], json!([0, -253_945_848, 341_167_416, -274_261_487]));
