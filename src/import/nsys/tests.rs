@@ -228,3 +228,10 @@ fn a_process_that_never_finalized_is_incomplete_unless_the_capture_had_a_time_li
     };
     assert_eq!((incomplete(6227), incomplete(5000)), (Some(vec![Rank(1)]), None));
 }
+
+#[test]
+fn the_last_recorded_call_of_a_killed_process_is_left_out() {
+    let rows = Rows::default().call("MPI_Init", 0, 5).call("MPI_Allreduce", 10, 20);
+    let track = &rows.call("MPI_Allreduce", 7000500, 7000500).load().tracks[0];
+    assert_eq!((spans(track, OpKind::AllReduce), spans(track, OpKind::Wait)), (vec![(10, 20)], vec![(0, 5)]));
+}

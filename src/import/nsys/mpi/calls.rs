@@ -72,6 +72,8 @@ pub struct Call {
     /// The end of the capture, for one that never returned.
     pub end: Nanos,
     pub has_returned: bool,
+    /// Whether nsys made up an end, having found none.
+    pub was_closed_by_nsys: bool,
     pub thread: i64,
     pub name: i64,
     pub role: Role,
@@ -87,10 +89,11 @@ pub struct Call {
 
 impl Call {
     /// One of which only the times, the thread and the name are known.
-    pub fn new(session: &Session, (start, end): (i64, Option<i64>), thread: i64, name: i64) -> Self {
-        let (start, end) = session.range(start, end);
+    pub fn new(session: &Session, (start, recorded_end): (i64, Option<i64>), thread: i64, name: i64) -> Self {
+        let (start, end) = session.range(start, recorded_end);
         let (has_returned, end) = (end.is_some(), end.unwrap_or(start));
-        Self { start, end, has_returned, thread, name, peer: UNKNOWN_PEER, ..Self::default() }
+        let was_closed_by_nsys = !has_returned && recorded_end.is_some();
+        Self { start, end, has_returned, was_closed_by_nsys, thread, name, peer: UNKNOWN_PEER, ..Self::default() }
     }
 
     pub fn span(&self) -> Span {

@@ -32,15 +32,15 @@ pub fn read(database: &Database, session: &Session) -> Result<(Vec<Member>, Opti
     session.number(&mut members);
     for (member, (&process, own)) in members.iter_mut().zip(&calls.processes) {
         let rank = member.capture.rank;
+        member.was_killed = was_killed(own, session);
         let mut walk = Walk::default();
-        for rows in own.chunk_by(Call::is_same_call) {
+        for rows in distinct(own, session) {
             let name = calls.name(&rows[0]);
             let known = |call: &Call| communicators.at(rank?, call.handle?, call.start);
             walk.add(name, rows, |call| kernel(call, name, known(call)));
         }
         member.capture = Capture { rank, process: Some(session.process(process)), ..walk.finish(has(own, Role::Init)) };
         member.on_gpu = member.capture.events.len()..member.capture.events.len();
-        member.was_killed = was_killed(own, session);
     }
     members.retain(|member| member.capture.communicates());
     Ok((members, communicators.largest()))
@@ -56,7 +56,7 @@ pub fn add_waits(database: &Database, session: &Session, gpus: &mut [Member]) ->
         // A thread's id may be that of one of the GPU's streams.
         let stream = gpu.capture.kernels.iter().map(|kernel| kernel.stream.wrapping_add(1)).max().unwrap_or(0);
         let (mut names, mut waits) = (Numbering::default(), Capture::default());
-        for call in own.chunk_by(Call::is_same_call).map(|rows| &rows[0]) {
+        for call in distinct(own, session).map(|rows| &rows[0]) {
             // Starting up and shutting down are no part of the GPU's record, but a call that never returned is.
             let end = if call.has_returned { call.end.min(extent.end) } else { call.end.max(extent.end) };
             let span = Span { start: call.start.max(extent.start), end };
@@ -69,6 +69,13 @@ pub fn add_waits(database: &Database, session: &Session, gpus: &mut [Member]) ->
         gpu.was_killed = was_killed(own, session);
     }
     Ok(())
+}
+
+/// The rows of each call of one process. nsys loses the last events of one that is killed, so the call in which its record
+/// breaks off may well have returned, and is left out.
+fn distinct<'a>(calls: &'a [Call], session: &Session) -> impl Iterator<Item = &'a [Call]> + use<'a> {
+    let was_killed = was_killed(calls, session);
+    calls.chunk_by(Call::is_same_call).filter(move |rows| !(was_killed && rows[0].was_closed_by_nsys))
 }
 
 fn has(calls: &[Call], role: Role) -> bool {
