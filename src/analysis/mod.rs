@@ -150,7 +150,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         Verdict::Hang
     } else if !stragglers.is_empty() {
         Verdict::Straggler
-    } else if !links.slow_groups.is_empty() {
+    } else if !links.slow_groups.is_empty() && !links.is_negligible {
         Verdict::SlowTransfer
     } else {
         let warmed_up = Span { start: blame.start_up_ends.unwrap_or(window.start), ..window };

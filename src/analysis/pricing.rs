@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::blame::{Blame, Suspect};
-use super::links::Links;
+use super::links::{Links, SlowGroup};
 use super::replay::{self, Costs};
 use crate::text::{counted, rank_list};
 use crate::trace::{Timeline, Warning};
@@ -24,7 +24,7 @@ pub fn without_small_losses(
         if can_replay { replay::costs(timeline, window, suspects, links) } else { Ok(None) }
     };
     let costs = replay(&blame.suspects, links)?;
-    let notes_before = blame.warnings.len();
+    let suspects_before = blame.suspects.len();
     for (index, suspect) in std::mem::take(&mut blame.suspects).into_iter().enumerate() {
         // Without a replay, a stall is taken to cost the job all that it costs its rank.
         let loss =
@@ -35,17 +35,23 @@ pub fn without_small_losses(
             blame.suspects.push(suspect);
         }
     }
+    let is_small = |costs: Option<&Costs>| costs.is_some_and(|costs| costs.transfers.slowdown - 1.0 < MIN_LOSS);
+    // The cost of slow transfers is a lower bound, which alone cannot show that they cost little.
     if let Some(slowest) = links.slow_groups.first()
-        && costs.as_ref().is_some_and(|costs| costs.transfers.slowdown - 1.0 < MIN_LOSS)
+        && is_small(costs.as_ref())
+        && (links.untested_traffic.is_empty() || is_small(replay(&[], &links.at_worst())?.as_ref()))
     {
-        blame.warnings.push(Warning::SmallLoss(format!(
-            "transfers of {} take {:.2} times as long as like ones, which costs the job under 1%",
-            rank_list(timeline.groups[slowest.group].ranks.iter().copied()),
-            slowest.factor
-        )));
-        links.clear_slow();
+        blame.warnings.push(small_transfers(timeline, slowest));
+        links.set_negligible();
     }
-    if blame.warnings.len() == notes_before { Ok(costs) } else { replay(&blame.suspects, links) }
+    if blame.suspects.len() == suspects_before { Ok(costs) } else { replay(&blame.suspects, links) }
+}
+
+fn small_transfers(timeline: &Timeline, slowest: &SlowGroup) -> Warning {
+    let (ranks, factor) = (rank_list(timeline.groups[slowest.group].ranks.iter().copied()), slowest.factor);
+    Warning::SmallLoss(format!(
+        "transfers of {ranks} take {factor:.2} times as long as like ones, and slow transfers cost the job under 1%"
+    ))
 }
 
 fn small_stalls(timeline: &Timeline, suspect: &Suspect) -> Warning {

@@ -60,8 +60,13 @@ impl Inputs {
         if timeline.work == Work::Profiled {
             self.find_other_communication(&mut timeline);
         }
+        let communicates = timeline.tracks.iter().any(profile::communicates);
+        if let Some(hiding) = timeline.warnings.iter().find(|warning| matches!(warning, Warning::GraphsHideKernels(_)))
+        {
+            ensure!(communicates, "there is no communication to be seen: {hiding}");
+        }
         ensure!(
-            timeline.tracks.iter().any(profile::communicates) || !timeline.witnesses.is_empty(),
+            communicates || !timeline.witnesses.is_empty(),
             "{} holds no communication: {}",
             some_of(self.files.iter().map(|file| file.display())),
             self.format.how_to_capture
@@ -91,14 +96,19 @@ impl Inputs {
         }
     }
 
-    /// A proxy's run is outlined without reading its timestamps. A profile has no other structure, and is read whole.
-    pub fn outline(&self) -> Result<Outline> {
+    /// A proxy's run is outlined without reading its timestamps. A profile has no other structure, and is read whole;
+    /// `prepare` gives it its steps.
+    pub fn outline(&self, prepare: impl FnOnce(&mut Timeline)) -> Result<Outline> {
         let mut outline = if self.format.is(&NATIVE) {
             let mut outline = self.in_users_terms(native::outline(&self.files))?;
             outline.warnings.extend(self.skipped());
             outline
         } else {
-            Outline::of(&self.in_users_terms(self.read())?)
+            let mut timeline = self.in_users_terms(self.read())?;
+            // An outline is of the files, so what matching has to say is left out.
+            let warnings = timeline.warnings.clone();
+            prepare(&mut timeline);
+            Outline::of(&Timeline { warnings, ..timeline })
         };
         self.scratch.rename_warnings(&mut outline.warnings);
         Ok(outline)

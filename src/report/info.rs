@@ -18,6 +18,13 @@ pub fn text(out: &mut impl Write, outline: &Outline) -> Result<()> {
         if outline.complete { "complete" } else { "incomplete" }
     )?;
     writeln!(out, "Ranks:      {}{of} on {}", outline.ranks, counted(outline.hosts, "host"))?;
+    if let Some(steps) = outline.iterations.filter(|_| !outline.is_of_proxy) {
+        writeln!(
+            out,
+            "Steps:      {steps}, {}",
+            if outline.iterations_marked { "as marked" } else { "found from repetition" }
+        )?;
+    }
     let each = outline.file_bytes as f64 / outline.operations.max(1) as f64;
     writeln!(
         out,
@@ -32,6 +39,6 @@ pub fn text(out: &mut impl Write, outline: &Outline) -> Result<()> {
             traffic.bytes.map_or("-".to_owned(), |bytes| Bytes(bytes).to_string()),
         ]
     });
-    let over = if outline.iterations.is_some() { "in one iteration" } else { "in all" };
+    let over = if outline.is_of_proxy { "in one iteration" } else { "in all" };
     writeln!(out, "\nRank {}, {over}:\n{}", outline.first_rank, table(&["operation", "count", "size"], 1, rows))
 }

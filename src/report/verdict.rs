@@ -73,6 +73,9 @@ fn healthy(timeline: &Timeline, findings: &Findings) -> Words {
         format!("Every rank's own work is within {} of a healthy rank's{apart}.", percent((factor - 1.0).max(0.001)))
     }));
     details.extend(stalls.iter().take(MOST_DESCRIBED).map(|stall| sentence(&stall.to_string())));
+    details.extend(
+        transfers::words(timeline, findings).map(|words| sentence(&format!("all the same, {}", words.headline))),
+    );
     details.extend(transfers::unchecked(timeline, findings));
     if timeline.world_size.is_none() {
         let ranks = counted(timeline.tracks.len(), "rank");

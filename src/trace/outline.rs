@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Timeline, Warning};
+use super::{StepSource, Timeline, Warning};
 use crate::units::Rank;
 
 #[derive(Default, Serialize)]
@@ -17,8 +17,13 @@ pub struct Outline {
     pub ranks: usize,
     pub world_size: Option<u32>,
     pub hosts: usize,
-    /// The most of any rank. A profile tells none.
+    /// The most of any rank of a proxy, or a profile's steps.
     pub iterations: Option<u64>,
+    /// False where they were found from repetition.
+    pub iterations_marked: bool,
+    /// Whether `traffic` is that of one iteration.
+    #[serde(skip)]
+    pub is_of_proxy: bool,
     /// Over all ranks, compute included.
     pub operations: u64,
     pub file_bytes: u64,
@@ -48,7 +53,7 @@ impl Traffic {
 }
 
 impl Outline {
-    /// Of a profile, which has a track at least.
+    /// Of a profile, which has a track at least, and its steps.
     pub fn of(timeline: &Timeline) -> Self {
         let (tracks, first) = (&timeline.tracks, &timeline.tracks[0]);
         let ops = first
@@ -57,6 +62,7 @@ impl Outline {
             .iter()
             .map(|event| &first.ops[event.op as usize])
             .filter(|op| op.kind.is_communication());
+        let steps = BTreeSet::from_iter(tracks.iter().flat_map(|track| &track.steps).map(|step| step.number));
         let files = BTreeSet::from_iter(tracks.iter().map(|track| &track.file));
         Self {
             source: timeline.source.clone(),
@@ -65,7 +71,9 @@ impl Outline {
             ranks: tracks.len(),
             world_size: timeline.world_size.filter(|_| !timeline.size_is_least),
             hosts: BTreeSet::from_iter(timeline.hosts()).len(),
-            iterations: None,
+            iterations: Some(steps.len() as u64).filter(|&count| count > 0),
+            iterations_marked: timeline.step_source != StepSource::Repetition,
+            is_of_proxy: false,
             operations: tracks.iter().map(|track| track.events.loaded().len() as u64).sum(),
             file_bytes: files.into_iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum(),
             first_rank: first.rank,

@@ -85,10 +85,13 @@ fn overlapped_buckets_are_replayed_as_overlapped() {
 
 #[test]
 fn one_late_start_or_one_stall_is_no_verdict() {
-    for (late_step, is_stall) in [(0, false), (17, true)] {
+    // The stall is 2% of the long job, and 6% of the short one.
+    for (steps, late_step, verdict, is_stall) in
+        [(30, 0, "healthy", false), (90, 17, "healthy", true), (30, 17, "undecided", true)]
+    {
         let found =
-            judged(&lockstep(4, 30, 7, |rank, step| if (rank, step) == (1, late_step) { 15 * MS } else { 5 * MS }));
-        assert_eq!((&found["verdict"], warns(&found, "single_stall")), (&json!("healthy"), is_stall));
+            judged(&lockstep(4, steps, 7, |rank, step| if (rank, step) == (1, late_step) { 15 * MS } else { 5 * MS }));
+        assert_eq!((&found["verdict"], warns(&found, "single_stall")), (&json!(verdict), is_stall));
         assert_eq!(
             (&found["occurrences"][0]["index"], &found["occurrences"][0]["last_rank"]),
             (&json!(late_step), &json!(1))
@@ -103,7 +106,7 @@ fn too_little_evidence_is_undecided() {
         (0..2).for_each(|rank| pipeline.compute(rank, (2 + rank as i64) * MS));
         pipeline.blocking(SEND_RECV, &[0, 1], MS);
     }
-    for job in [pipeline, lockstep(4, 5, 8, |rank, _| (2 + rank as i64) * MS)] {
+    for job in [pipeline, lockstep(4, 2, 8, |rank, _| (2 + rank as i64) * MS)] {
         let found = judged(&job);
         assert_eq!((&found["verdict"], warns(&found, "too_little_evidence")), (&json!("undecided"), true));
         assert_eq!(found["totals"]["skew_ns"], job.total_skew());

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::cluster::*;
 use crate::support::job::{ALL_REDUCE, Job};
 use crate::support::kineto::{self, Traces};
-use crate::support::{MS, analysis, analyze, assert_near, column, skewbench};
+use crate::support::{MS, analysis, analyze, assert_near, column, skewbench, warns};
 
 fn with_slow_host(layout: Layout, host: usize) -> Job {
     let mut job = layout.empty(1);
@@ -54,6 +54,8 @@ fn a_simulated_host_at_half_its_bandwidth_is_named_among_512_ranks() {
     }
     let found = analysis(folder.path().join("slow"), &[]);
     assert_eq!(column(&found["slow_hosts"], "host"), json!([found["ranks"][21 * 8]["host"]]));
+    // It costs this job 0.7%.
+    assert!(found["verdict"] == "healthy" && warns(&found, "small_loss"), "{}", found["warnings"]);
     assert_eq!(analysis(folder.path().join("healthy"), &[])["verdict"], "healthy");
 }
 
@@ -136,7 +138,7 @@ fn links_count_as_checked_only_where_half_their_bandwidth_would_show() {
         outcomes.insert(is_checked);
         for host in 0..stages {
             let slowed = found(&format!("--inject host={host},bandwidth=0.5"));
-            let is_named = slowed["verdict"] == "slow_transfer";
+            let is_named = slowed["verdict"] == "slow_transfer" || warns(&slowed, "small_loss");
             assert!(
                 is_named || (!is_checked && slowed["links_checked"] == false),
                 "{stages} {replicas} {tokens} {host}"

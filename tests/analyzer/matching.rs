@@ -30,7 +30,11 @@ fn groups_clocks_culprit_and_cost_are_found_in_every_layout() {
         );
         assert_near(&found["totals"]["slowdown"], job.length() / healthy.length(), 0.01);
         assert!(warns(&found, "groups_inferred") && found["groups"][0]["inferred"] == true);
-        assert_eq!(analyzed(&on_clocks(&healthy, wild_clock))["verdict"], "healthy", "{layout:?}");
+        // With three stages, the heavier ones cost over 5%.
+        let found = analyzed(&on_clocks(&healthy, wild_clock));
+        let (verdict, loses_time) = if layout.pp == 3 { ("undecided", true) } else { ("healthy", false) };
+        assert_eq!((&found["verdict"], warns(&found, "time_lost")), (&json!(verdict), loses_time), "{layout:?}");
+        assert_eq!(found["stragglers"], json!([]));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Comparison, Entry, FASTEST, SHORTEST_LOSS, SLOW};
+use super::{Comparison, Entry, FASTEST, SHORTEST_LOSS, SLOW, Traffic};
 
 /// The hosts that are in slow groups and in none of their healthy likes, each with those slow groups.
 pub fn suspects(comparisons: &[Comparison], hosts: &[BTreeSet<usize>]) -> BTreeMap<usize, BTreeSet<usize>> {
@@ -56,4 +56,23 @@ pub fn tested(entries: &[Entry], hosts: &[BTreeSet<usize>]) -> BTreeSet<usize> {
         tested.extend(hosts[entry.group].iter().copied().filter(has_healthy_like));
     }
     tested
+}
+
+/// What crosses to one of the `slow` hosts, and has no like in any of `sets` that does not.
+pub fn untested_traffic<'a>(
+    sets: impl Iterator<Item = &'a Vec<Entry>>,
+    slow: &[usize],
+    hosts: &[BTreeSet<usize>],
+) -> Vec<Traffic> {
+    let crosses =
+        |entry: &&Entry| hosts[entry.group].len() > 1 && slow.iter().any(|host| hosts[entry.group].contains(host));
+    let mut is_tested: BTreeMap<Traffic, bool> = BTreeMap::new();
+    for entries in sets {
+        let sizes = BTreeSet::from_iter(entries.iter().filter(|entry| !crosses(entry)).map(|entry| entry.bytes));
+        for entry in entries.iter().filter(crosses) {
+            let has_like = sizes.range(entry.bytes.div_ceil(2)..=entry.bytes.saturating_mul(2)).next().is_some();
+            *is_tested.entry(entry.traffic).or_default() |= has_like;
+        }
+    }
+    is_tested.into_iter().filter(|(_, is_tested)| !is_tested).map(|(traffic, _)| traffic).collect()
 }

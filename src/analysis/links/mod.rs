@@ -39,6 +39,10 @@ pub struct Links {
     pub slow_groups: Vec<SlowGroup>,
     /// By what factor each of their kinds of transfer is slow.
     pub slow_traffic: FxHashMap<Traffic, f64>,
+    /// Traffic through a slow host that has no like without that host, and so may be just as slow unseen.
+    pub untested_traffic: Vec<Traffic>,
+    /// Whether all that costs too little for a verdict.
+    pub is_negligible: bool,
     /// Sets of hosts that each explain some of the slow groups. The groups do not tell the hosts of one set apart.
     pub slow_hosts: Vec<Vec<usize>>,
     /// Hosts whose links could be slow unseen, since no transfer of theirs is long enough and has a like one without them.
@@ -48,8 +52,19 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn clear_slow(&mut self) {
-        (self.slow_groups, self.slow_traffic, self.slow_hosts) = Default::default();
+    /// Where sizes are not recorded, a group that is slow at no cost may simply send more, and is not marked.
+    pub fn set_negligible(&mut self) {
+        self.is_negligible = true;
+        if self.slow_traffic.keys().all(|(.., bytes)| bytes.is_none()) {
+            (self.slow_groups, self.slow_traffic, self.slow_hosts) = Default::default();
+        }
+    }
+
+    /// With the untested traffic as slow as the slowest group.
+    pub fn at_worst(&self) -> Self {
+        let factor = self.slow_groups.first().map_or(1.0, |slowest| slowest.factor);
+        let untested = self.untested_traffic.iter().map(|&traffic| (traffic, factor));
+        Self { slow_traffic: untested.chain(self.slow_traffic.clone()).collect(), ..Self::default() }
     }
 
     /// For each track.
@@ -109,9 +124,12 @@ impl Transfers {
         let with_lacking: Vec<Comparison> = with_lacking.map(|entries| compare(entries)).collect();
         // Only a recorded size shows that it is this group that lacks one.
         let is_waiting = |slow: &SlowGroup| lacking[slow.group] && timeline.groups[slow.group].size.is_some();
+        let slow_hosts = hosts::fewest(hosts::suspects(&comparisons, &hosts));
         Links {
+            untested_traffic: hosts::untested_traffic(sure.iter().chain(&across_stages), &slow_hosts.concat(), &hosts),
+            is_negligible: false,
             slow_groups: slowest_first(comparisons.iter().flat_map(Comparison::slow)),
-            slow_hosts: hosts::fewest(hosts::suspects(&comparisons, &hosts)),
+            slow_hosts,
             slow_traffic: comparisons.into_iter().flat_map(|comparison| comparison.slow_traffic).collect(),
             unchecked_hosts: unchecked.into_iter().collect(),
             waiting_group: slowest_first(with_lacking.iter().flat_map(Comparison::slow).filter(is_waiting))

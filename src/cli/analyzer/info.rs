@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::input::Kernels;
 use super::output;
-use crate::report;
+use crate::{analysis, report};
 
 /// Show a run's structure and totals, without reading its timestamps
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let outline = args.kernels.inputs(&args.paths)?.outline()?;
+    let outline = args.kernels.inputs(&args.paths)?.outline(analysis::prepare)?;
     output::warn(&outline.warnings);
     if args.json {
         output::print_json(&report::json::Versioned::new(&outline))

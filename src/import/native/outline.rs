@@ -28,6 +28,8 @@ pub fn outline(paths: &[PathBuf]) -> Result<Outline> {
         world_size: Some(world_size),
         hosts: BTreeSet::from_iter(files.iter().map(|file| &file.header.host)).len(),
         iterations: files.iter().map(|file| file.iterations).max(),
+        iterations_marked: true,
+        is_of_proxy: true,
         operations: files.iter().map(|file| file.operations).fold(0, u64::saturating_add),
         file_bytes: paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum(),
         first_rank: first.header.rank,

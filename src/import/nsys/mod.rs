@@ -45,13 +45,6 @@ pub fn load(files: &[PathBuf]) -> Result<Timeline> {
     let killed = killed_processes(files, &exports);
 
     let mut timeline = profile::assemble(files, "nsys export", exports.into_iter().map(profile_of).collect())?;
-    let communicates = timeline.tracks.iter().flat_map(|track| &track.ops).any(|op| op.kind.is_communication());
-    ensure!(
-        hiding.is_empty() || communicates,
-        "{} holds no communication but what its CUDA graphs may hide, which were recorded as a whole. \
-         Capture with `nsys profile --cuda-graph-trace=node`",
-        some_of(hiding.iter().map(|file| file.display()))
-    );
     warnings.extend((!hiding.is_empty()).then_some(Warning::GraphsHideKernels(hiding)));
     warnings.extend(incomplete(&timeline, &killed));
     timeline.size_is_least |= communication == Communication::Kernels;

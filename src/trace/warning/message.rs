@@ -23,7 +23,7 @@ impl fmt::Display for Warning {
             Self::NoCommunication(files) => write!(f, "skipped {}: no communication was captured", paths(files)),
             Self::MissingTable { file, table, effect } => write!(f, "{} has no {table} table, so {effect}", file.display()),
             Self::MpiCalls => f.write_str(
-                "there is no NCCL kernel, so MPI calls were read. They show no compute: a rank counts as waiting while any of its threads is in a call, and a non-blocking call as lasting until its wait returns",
+                "there is no NCCL kernel, so MPI calls were read. A rank counts as waiting while any of its threads is in a call and its GPU, if traced, is idle, and a non-blocking call as lasting until its wait returns",
             ),
             Self::Incomplete { ranks, why } => write!(f, "the record of {} is incomplete ({why}); what is whole was used", list(ranks)),
             Self::DamagedEvents { file, count, first } => write!(

@@ -29,6 +29,8 @@ pub struct Job {
     pub per_host: usize,
     pub spread: i64,
     pub slow_link: Option<(usize, i64)>,
+    /// When each rank began each step, where the job marks them.
+    pub step_starts: Vec<Vec<i64>>,
     now: Vec<i64>,
     stream_ends: HashMap<(usize, u32), i64>,
     streams: HashMap<Vec<usize>, u32>,
@@ -44,6 +46,7 @@ impl Job {
             per_host: ranks,
             spread: 3 * US,
             slow_link: None,
+            step_starts: Vec::new(),
             now: vec![0; ranks],
             stream_ends: HashMap::new(),
             streams: HashMap::new(),
@@ -70,6 +73,10 @@ impl Job {
         let end = start + self.jittered(nanos, 0.03);
         self.ranks[rank].push(Kernel { name: COMPUTE.to_owned(), stream: 7, start, end });
         self.now[rank] = end + LAUNCH_GAP;
+    }
+
+    pub fn begin_step(&mut self) {
+        self.step_starts.push(self.now.clone());
     }
 
     /// Time in which the GPU runs nothing, as when it waits for its host.

@@ -20,13 +20,14 @@ pub struct Traces<'a> {
     job: &'a Job,
     metadata: bool,
     host_names: bool,
+    sized_grids: bool,
     ranks_per_host: usize,
 }
 
 impl<'a> Traces<'a> {
     /// Eight ranks to a host, with neither groups nor host names recorded.
     pub fn new(job: &'a Job) -> Self {
-        Self { job, metadata: false, host_names: false, ranks_per_host: 8 }
+        Self { job, metadata: false, host_names: false, sized_grids: false, ranks_per_host: 8 }
     }
 
     /// Each communication kernel names its collective and its group.
@@ -37,6 +38,11 @@ impl<'a> Traces<'a> {
     /// Hosts are named `node0`, `node1` and so on.
     pub fn with_host_names(self) -> Self {
         Self { host_names: true, ..self }
+    }
+
+    /// A kernel's grid is in proportion to its time, as when it has more to do.
+    pub fn with_sized_grids(self) -> Self {
+        Self { sized_grids: true, ..self }
     }
 
     pub fn on_hosts(self, ranks_per_host: usize) -> Self {
@@ -67,13 +73,23 @@ impl<'a> Traces<'a> {
             text += &format!("\"host_name\": \"node{}\",\n", rank / self.ranks_per_host);
         }
         text += "\"traceEvents\": [\n";
+        let starts = Vec::from_iter(self.job.step_starts.iter().map(|starts| starts[rank]));
+        let ends = starts.iter().skip(1).copied().chain(self.job.ranks[rank].iter().map(|kernel| kernel.end).max());
+        for (number, (start, end)) in starts.iter().zip(ends).enumerate() {
+            let (ts, dur) = (micros(START + start), micros((end - start).max(0)));
+            text += &format!(
+                r#"{{"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#{number}", "pid": {pid}, "tid": {pid}, "ts": {ts}, "dur": {dur}}},
+"#
+            );
+        }
         for kernel in &self.job.ranks[rank] {
+            let grid = if self.sized_grids { (kernel.end - kernel.start) / 10_000 } else { 8 };
             let Kernel { name, stream, start, end } = kernel;
             let (launch, ts, dur) = (micros(START + start - 9_000), micros(START + start), micros(end - start));
             let call = self.call(rank, kernel).unwrap_or_default();
             text += &format!(
                 r#"{{"ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": {pid}, "tid": {pid}, "ts": {launch}, "dur": 5.000}},
-{{"ph": "X", "cat": "kernel", "name": "{name}(Args<4096ul>)", "pid": {device}, "tid": {stream}, "ts": {ts}, "dur": {dur}, "args": {{"device": {device}, "stream": {stream}, "grid": [8, 1, 1]{call}}}}},
+{{"ph": "X", "cat": "kernel", "name": "{name}(Args<4096ul>)", "pid": {device}, "tid": {stream}, "ts": {ts}, "dur": {dur}, "args": {{"device": {device}, "stream": {stream}, "grid": [{grid}, 1, 1]{call}}}}},
 "#
             );
         }

@@ -1,6 +1,8 @@
 pub mod cluster;
+pub mod gloo;
 pub mod job;
 pub mod kineto;
+pub mod marked;
 pub mod nsys;
 
 use std::ffi::OsStr;

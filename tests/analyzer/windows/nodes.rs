@@ -75,7 +75,7 @@ fn only_whole_iterations_are_counted_and_one_alone_is_doubted() {
     assert!(warns(&within(0, iteration), "single_iteration") && !warns(&part, "single_iteration"));
 
     let profile = found(study(|_, text| text).path(), "--reconfig-ms 5");
-    assert_eq!((&profile["iterations"], added(&profile)), (&Value::Null, Value::Null));
+    assert_eq!((&profile["iterations"], &profile["iterations_marked"]), (&json!(8), &json!(false)));
 }
 
 /// Works every rank's windows out from the exported events of a run on nodes of `each` ranks.
