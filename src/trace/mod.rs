@@ -10,7 +10,7 @@ pub mod summary;
 mod timeline;
 mod warning;
 
-pub use clock::{Clock, ClockSample};
+pub use clock::{Clock, ClockSample, ClockStep, MIN_CLOCK_STEP, join_step_warnings};
 pub use outline::{Outline, Traffic};
 pub use timeline::{
     Chunks, Clues, Communicator, Event, EventSource, Events, Group, Op, Process, StepMark, StepSource, Timeline, Track,

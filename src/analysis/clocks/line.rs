@@ -4,7 +4,7 @@ use crate::stats::{median, quantile_of};
 use crate::units::{Nanos, Span};
 
 /// No working clock drifts faster.
-const MOST_DRIFT: f64 = 500e-6;
+pub const MOST_DRIFT: f64 = 500e-6;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Line {

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 pub use self::edge::{BIAS, TIGHT};
 use self::edge::{Edge, Shared};
-pub use self::line::{Line, Reading};
+pub use self::line::{Line, MOST_DRIFT, Reading};
 pub use self::solve::Solved;
 use super::matching::Series;
 use crate::stats::spread_over;

@@ -9,6 +9,10 @@ use crate::stats::median;
 use crate::units::Nanos;
 
 const NONE: u32 = u32::MAX;
+/// A stage with two partners gives each about half of its kernels, so a group with this share has its lanes alone.
+const MIN_SHARE_IF_ALONE: f64 = 0.7;
+/// A profiler loses events in this many places at most.
+const MAX_LOSSES: usize = 3;
 
 /// For each track, which of its events are in a collective.
 pub type Taken = Vec<Vec<bool>>;
@@ -83,6 +87,15 @@ impl Cluster {
 
     pub fn shortest_lane(&self) -> usize {
         self.lanes.iter().map(Lane::len).min().unwrap_or(0)
+    }
+
+    /// Whether the lanes go together nearly always, but again and again one has a kernel more. So do the stages of an
+    /// interleaved pipeline, whose kernels exchange with both neighbours at once and so belong to no one pair.
+    pub fn is_uneven(&self) -> bool {
+        let rows = || self.rows.chunks(self.lanes.len());
+        let differs = |(a, b): &(&[u32], &[u32])| a.iter().zip(*b).any(|(from, to)| to.abs_diff(*from) != b[0] - a[0]);
+        self.lanes.iter().all(|lane| self.len() as f64 >= MIN_SHARE_IF_ALONE * lane.len() as f64)
+            && rows().zip(rows().skip(1)).filter(differs).count() > MAX_LOSSES
     }
 
     /// Ascending.

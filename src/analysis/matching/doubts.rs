@@ -11,8 +11,9 @@ use crate::units::Rank;
 
 /// `timeline` has been given the channels of `matched`.
 pub fn of(timeline: &Timeline, matched: &[Series]) -> Vec<Warning> {
-    let inferred = timeline.groups.iter().any(|group| group.inferred).then_some(Warning::GroupsInferred);
-    let nested = nested(timeline).map(|ranks| Warning::GroupsNested(ranks.to_vec()));
+    let groups = inferred_groups(timeline, matched);
+    let inferred = (!groups.is_empty()).then_some(Warning::GroupsInferred);
+    let nested = nested(timeline, &groups).map(|ranks| Warning::GroupsNested(ranks.to_vec()));
     let unplaced = timeline.tracks.par_iter().filter(|track| has_unplaced_series(timeline, track));
     let unplaced: Vec<Rank> = unplaced.map(|track| track.rank).collect();
     let orphaned = if timeline.communicators.is_empty() {
@@ -75,11 +76,18 @@ fn deserted(timeline: &Timeline) -> Vec<Rank> {
     timeline.tracks.iter().zip(&used).filter(is_deserted).map(|(track, _)| track.rank).collect()
 }
 
-/// The first inferred group that holds another.
-fn nested(timeline: &Timeline) -> Option<&[Rank]> {
+/// Those that matching inferred. The advice that goes with them does not fit those that an importer did.
+fn inferred_groups<'a>(timeline: &'a Timeline, matched: &[Series]) -> Vec<&'a Group> {
+    let ranks = |series: &Series| series.sorted_tracks().iter().map(|&track| timeline.tracks[track].rank).collect();
+    let inferred: BTreeSet<Vec<Rank>> = matched.iter().filter(|series| series.inferred).map(ranks).collect();
+    timeline.groups.iter().filter(|group| group.inferred && inferred.contains(&group.ranks)).collect()
+}
+
+/// The first of the `inferred` groups that holds another.
+fn nested<'a>(timeline: &Timeline, inferred: &[&'a Group]) -> Option<&'a [Rank]> {
     let holds =
         |outer: &Group, inner: &Group| inner.ranks.len() < outer.ranks.len() && sets::holds(&outer.ranks, &inner.ranks);
-    let mut inferred = timeline.groups.iter().filter(|group| group.inferred && group.ranks.len() > 2);
+    let mut inferred = inferred.iter().filter(|group| group.ranks.len() > 2);
     inferred.find(|outer| timeline.groups.iter().any(|inner| holds(outer, inner))).map(|group| &group.ranks[..])
 }
 

@@ -7,6 +7,7 @@ use super::order::{self, Ends, Fit};
 use super::peak;
 use super::tight::{self, FEWEST, STRICT};
 use crate::analysis::clocks::{Line, Solved, TIGHT};
+use crate::stats::{median, spread_over};
 use crate::trace::Track;
 use crate::units::Nanos;
 
@@ -15,24 +16,35 @@ const FEWEST_IF_ROUGH: usize = 12;
 /// How many pairs of lanes each search may try, which bounds the time that a job without any link takes.
 const MOST_TIGHT_TRIALS: usize = 1 << 19;
 const MOST_OTHER_TRIALS: usize = 1 << 12;
+/// How many ends of a lane are looked at to see whether it agrees with an offset.
+const SUPPORT_SAMPLES: usize = 7;
 
 /// A frame is a set of clocks whose lanes have been moved onto one of them.
 pub struct Frames<'a> {
     tracks: &'a [Track],
     lanes: &'a mut [Lane],
+    /// For each clock, its lanes.
+    by_clock: Vec<Vec<usize>>,
     /// For each track.
     frames: Vec<usize>,
     doubts: &'a mut [Nanos],
 }
 
-/// Moves `lanes`, and says which frame each track is in. `known` is what recorded communicators have shown.
-pub fn link(tracks: &[Track], lanes: &mut [Lane], known: &[Solved], doubts: &mut [Nanos]) -> Vec<usize> {
+/// Moves `lanes` by the leads that are `known` from earlier matches, and says which frame each track is in.
+pub fn place(tracks: &[Track], lanes: &mut [Lane], known: &[Solved]) -> Vec<usize> {
     if known.len() > 1 {
         lanes.par_iter_mut().for_each(|lane| lane.undo(&known[tracks[lane.track].clock_id as usize].line));
     }
+    tracks.iter().map(|track| known[track.clock_id as usize].root).collect()
+}
+
+/// The same, and then joins the frames that the lanes themselves link.
+pub fn link(tracks: &[Track], lanes: &mut [Lane], known: &[Solved], doubts: &mut [Nanos]) -> Vec<usize> {
+    let frames = place(tracks, lanes, known);
     lanes.sort_by_key(|lane| std::cmp::Reverse(lane.len()));
-    let frames = tracks.iter().map(|track| known[track.clock_id as usize].root).collect();
-    let mut frames = Frames { tracks, lanes, frames, doubts };
+    let mut by_clock = vec![Vec::new(); known.len()];
+    lanes.iter().enumerate().for_each(|(at, lane)| by_clock[tracks[lane.track].clock_id as usize].push(at));
+    let mut frames = Frames { tracks, lanes, by_clock, frames, doubts };
     frames.link_tight(STRICT, FEWEST);
     frames.link_tight(TIGHT, FEWEST_IF_ROUGH);
     frames.link_by_votes();
@@ -112,11 +124,26 @@ impl Frames<'_> {
             let best = mates.iter().map(|(_, scatter)| *scatter).chain(fits.iter().map(|(_, fit)| fit.scatter)).min();
             let bar = bar.min(tight::bar(best.unwrap_or_default()));
             mates.into_iter().filter(|(_, scatter)| *scatter <= bar).for_each(|(b, _)| done[b] = true);
-            for (b, fit) in fits.into_iter().filter(|(_, fit)| fit.scatter <= bar) {
+            fits.retain(|(_, fit)| fit.scatter <= bar);
+            fits.sort_by_cached_key(|(b, fit)| std::cmp::Reverse(self.support(a, *b, &fit.line)));
+            for (b, fit) in fits {
                 self.merge_by(a, b, fit);
                 done[b] = true;
             }
         }
+    }
+
+    /// How many lanes of `a`'s track end with one on `b`'s clock, if that leads by `line`. Collectives that follow each
+    /// other at once have the same rhythm, so one lane alone may fit several.
+    fn support(&self, a: usize, b: usize, line: &Line) -> usize {
+        let on_clock = |lane: usize| self.by_clock[self.tracks[self.lanes[lane].track].clock_id as usize].iter();
+        let own = on_clock(a).map(|&lane| &self.lanes[lane]).filter(|lane| lane.track == self.lanes[a].track);
+        let end_together = |own: &Lane, other: &Lane| {
+            let distances =
+                spread_over(own.len(), SUPPORT_SAMPLES).map(|at| peak::distance(own, at, other, line).abs());
+            own.may_pair_with(other) && median(distances).is_some_and(|distance| distance <= STRICT)
+        };
+        own.filter(|own| on_clock(b).any(|&other| end_together(own, &self.lanes[other]))).count()
     }
 
     /// Pairs of lanes in different frames, taken in turns so that a cut leaves every lane some.

@@ -1,5 +1,7 @@
 //! Finds the groups of events that name no communicator, from the surest evidence to the weakest.
 
+use std::collections::BTreeSet;
+
 use rayon::prelude::*;
 
 use super::Series;
@@ -7,15 +9,17 @@ use super::cluster::{Cluster, Proof, Taken};
 use super::lane::Lane;
 use super::lone;
 use super::loose::{Joined, Parts};
+use super::pipeline;
 use super::tight::{self, FEWEST, STRICT};
 use crate::analysis::clocks::TIGHT;
 use crate::analysis::sets::{Sets, islands};
-use crate::trace::Track;
+use crate::trace::{Timeline, Track};
 
 /// A group may have this share of collectives whose ends are apart. More may be of another group on its stream.
 const STRAYS: f64 = 0.05;
 
 pub struct Inference<'a> {
+    pub timeline: &'a Timeline,
     pub tracks: &'a [Track],
     /// For each track: only lanes in one frame have comparable times.
     pub frames: Vec<usize>,
@@ -29,6 +33,7 @@ pub struct Inference<'a> {
 
 impl Inference<'_> {
     pub fn run(mut self) -> Vec<Series> {
+        let sends: Vec<Lane> = self.lanes.iter().filter(|lane| lane.op.kind.is_point_to_point()).cloned().collect();
         let (long, short) = std::mem::take(&mut self.lanes).into_iter().partition(|lane| lane.len() >= FEWEST);
         (self.clusters, self.lanes) = tight::clusters(long, &mut self.taken);
         self.lanes.extend::<Vec<Lane>>(short);
@@ -39,11 +44,20 @@ impl Inference<'_> {
         }
         self.drop_doubtful_sends();
         self.fill();
+        self.drop_uneven_sends(&sends);
+        let stages = self.pipelines(&sends);
         self.clusters
             .into_par_iter()
+            .chain(stages)
             .filter(|cluster| cluster.len() > 0)
             .map(|cluster| cluster.into_series(true))
             .collect()
+    }
+
+    /// A pipeline may show only now that clocks are linked and all-to-alls, which use the same kernel, are matched.
+    fn pipelines(&self, sends: &[Lane]) -> Vec<Cluster> {
+        let is_open = |lane: &&Lane| !lane.marks.iter().any(|mark| self.taken[lane.track][mark.event as usize]);
+        pipeline::pairs(self.timeline, sends.iter().filter(is_open), &self.frames).unwrap_or_default()
     }
 
     fn groups(&self) -> Vec<Vec<usize>> {
@@ -133,6 +147,19 @@ impl Inference<'_> {
             sends(cluster) && tracks.len() > 2 && others.iter().any(reaches_out)
         };
         self.clusters.extract_if(.., is_doubtful).for_each(|cluster| cluster.mark_in(&mut self.taken, false));
+    }
+
+    /// One uneven group shows an interleaved pipeline, of which no pair is whole.
+    /// `sends` are the lanes as they were. What other groups have left of one is uneven anyway.
+    fn drop_uneven_sends(&mut self, sends: &[Lane]) {
+        let whole: BTreeSet<(usize, usize)> = sends.iter().map(|lane| (lane.track, lane.len())).collect();
+        let is_whole = |lane: &Lane| lane.op.kind.is_point_to_point() && whole.contains(&(lane.track, lane.len()));
+        let is_uneven = |cluster: &Cluster| cluster.lanes.iter().all(is_whole) && cluster.is_uneven();
+        if self.clusters.iter().any(is_uneven) {
+            let is_pair = |cluster: &Cluster| cluster.lanes.len() == 2 && cluster.lanes[0].op.kind.is_point_to_point();
+            let dropped = self.clusters.extract_if(.., |cluster| is_pair(cluster) || is_uneven(cluster));
+            dropped.for_each(|cluster| cluster.mark_in(&mut self.taken, false));
+        }
     }
 
     /// Adds the collectives whose ends are apart, now that no other group has claimed them.

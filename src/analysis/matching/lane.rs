@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::analysis::clocks::{BIAS, Line};
 use crate::trace::{Op, Track};
-use crate::units::{Nanos, OpKind, Span};
+use crate::units::{Nanos, Span};
 
 /// One communication event.
 #[derive(Clone, Copy, Debug)]
@@ -108,12 +108,12 @@ pub fn split<K: Ord + Copy>(
     lanes
 }
 
-/// The lanes of the events that are not `taken`: one for each stream and kernel, parted further by what is recorded.
-pub fn by_stream(index: usize, track: &Track, taken: &[bool]) -> Vec<Lane> {
+/// The lanes of the events that are not taken: one for each stream and kernel, parted further by what is recorded.
+pub fn by_stream(index: usize, track: &Track, is_taken: impl Fn(usize) -> bool) -> Vec<Lane> {
     // Parting by a clue that only some events have would tear one series in two.
     let all_have = |of: &Op, has: fn(&Op) -> bool| {
         let alike =
-            |op: &&Op| op.kind != OpKind::Compute && (op.stream, op.clues.kernel) == (of.stream, of.clues.kernel);
+            |op: &&Op| op.kind.is_communication() && (op.stream, op.clues.kernel) == (of.stream, of.clues.kernel);
         track.ops.iter().filter(alike).all(has)
     };
     let mut known = BTreeMap::new();
@@ -133,7 +133,7 @@ pub fn by_stream(index: usize, track: &Track, taken: &[bool]) -> Vec<Lane> {
             )
         })
         .collect();
-    let lanes = split(index, track, |op| Some(keys[op]), |event| taken[event]).into_iter();
+    let lanes = split(index, track, |op| Some(keys[op]), is_taken).into_iter();
     let with_key = |((.., communicator, _), mut lane): ((u32, u32, Option<u32>, Option<u32>), Lane)| {
         lane.op.clues.communicator = communicator;
         lane
