@@ -51,6 +51,8 @@ pub struct LanePair<'a> {
     pub lanes: [&'a Lane; 2],
     /// Three quarters of the intervals between their ends agree this well.
     pub noise: Nanos,
+    /// The same where they agree best, which no lost event inflates.
+    least_noise: Nanos,
 }
 
 /// Collectives at one offset. Never empty.
@@ -66,7 +68,7 @@ pub struct Followed<'a> {
 impl<'a> LanePair<'a> {
     /// `None` unless their intervals agree within `bar`, near the beginning or near the end.
     pub fn new(lanes: [&'a Lane; 2], bar: Nanos) -> Option<Self> {
-        let pair = Self { lanes, noise: Nanos::ZERO };
+        let pair = Self { lanes, noise: Nanos::ZERO, least_noise: Nanos::ZERO };
         let shorter = lanes[0].len().min(lanes[1].len());
         let window = pair.window();
         let shifts = || (0..MAX_SHIFT.min(shorter.saturating_sub(window)).max(1)).flat_map(|by| [[by, 0], [0, by]]);
@@ -80,7 +82,7 @@ impl<'a> LanePair<'a> {
         let beside = |windows: isize| best.map(|at| at.wrapping_add_signed(windows * window as isize));
         let around = (-2..=2).map(beside).filter(|&at| pair.holds(at) && pair.left(at) >= window);
         let noise = median(around.filter_map(|at| pair.misfit(at, window, Nanos::MAX))).unwrap_or(least);
-        (noise <= bar).then_some(Self { lanes, noise })
+        (noise <= bar).then_some(Self { lanes, noise, least_noise: least })
     }
 
     /// In short lanes, one has to fit on either side of a lost event.
@@ -170,7 +172,7 @@ impl<'a> LanePair<'a> {
         let places = by_order.chain(by_time).filter(|&at| self.holds(at) && at[0] >= next[0] && at[1] >= next[1]);
         let fit = |at| Some((self.misfit(at, window, self.tolerance())?, at));
         let fits: Vec<(Nanos, Positions)> = places.filter(|&at| is_judged(at)).filter_map(fit).collect();
-        let bar = tied_with(fits.iter().map(|(misfit, _)| *misfit).min()?.max(self.noise));
+        let bar = tied_with(fits.iter().map(|(misfit, _)| *misfit).min()?.max(self.least_noise));
         let best = fits.into_iter().filter(|(misfit, _)| *misfit <= bar).map(|(_, at)| at);
         best.min_by_key(|&at| (!is_steady(at), at[0] + at[1]))
     }
