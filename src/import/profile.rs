@@ -181,11 +181,11 @@ pub fn assemble(files: &[PathBuf], noun: &str, profiles: Vec<Profile>) -> Result
     } else {
         number_ranks(&mut timeline, recorded_ranks.iter().any(Option::is_some));
     }
-    order::sort(&mut timeline);
     // Times since the epoch and times since a capture began do not compare.
     let wall_clock = timeline.tracks.first().map(|first| first.wall_clock);
     let origins = origins.into_iter().filter(|&(is_wall, _)| Some(is_wall) == wall_clock);
     timeline.origin = origins.map(|(_, origin)| origin).min().unwrap_or_default();
+    order::sort(&mut timeline);
     Ok(timeline)
 }
 

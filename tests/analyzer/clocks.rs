@@ -51,12 +51,13 @@ fn drift_is_followed_over_minutes() {
 
 #[test]
 fn too_few_collectives_shift_nothing_and_say_how_far_that_holds() {
-    for ahead in [200 * US, 20 * MS] {
+    // Own time needs no other clock, but groups that are inferred do.
+    for (ahead, verdict) in [(200 * US, "healthy"), (20 * MS, "undecided")] {
         let job = on_hosts(lockstep(4, 4, 5, |_, _| 50 * MS), 2);
         let clock = |host| (ahead * host as i64, 0);
         let found = analyzed(&on_clocks(&job, clock));
         assert_eq!(worst_clock(&found, &job, clock), ahead);
-        assert!(found["verdict"] == "undecided" && warns(&found, "clocks_unaligned"));
+        assert!(found["verdict"] == verdict && warns(&found, "clocks_unaligned"), "{}", found["warnings"]);
     }
 }
 

@@ -134,7 +134,8 @@ fn iterations_in_which_nothing_was_matched_are_not_free_of_skew() {
     lose_first(&mut late, 1, 70);
     let found = compared(exports(&late), exports(&whole));
     let skew = &found["metrics"][2];
-    assert!(skew["metric"] == "skew_ns" && skew["a"].is_null() && skew["exceeds_noise"] == false, "{found}");
+    assert!(skew["metric"] == "skew_ns" && skew["exceeds_noise"] == false, "{found}");
+    assert_near(&skew["a"], whole.collectives[70..].iter().map(|&(_, skew)| skew as f64).sum::<f64>() / 30.0, 1e-6);
     assert!(warns(&found, "unmatched_events"), "{found}");
 }
 

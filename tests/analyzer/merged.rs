@@ -38,7 +38,7 @@ fn a_merged_file_reads_as_its_ranks_own_files_do() {
         let found = analysis(merged(&job, per_host, per_file).path(), &[]);
         assert_eq!(
             json!([outcome(&found), column(&found["steps"], "marked")]),
-            json!([["straggler", [3]], [true; 6].to_vec()])
+            json!([["straggler", [3]], vec![true; 6]])
         );
         assert_eq!(found["totals"]["skew_ns"], apart["totals"]["skew_ns"], "{per_host} {per_file}");
     }

@@ -142,15 +142,13 @@ fn side_kernels_and_early_starts_leave_a_wait_a_wait() {
 #[test]
 fn lost_collectives_are_no_stalls() {
     let mut job = pipeline(2, 30, 1, NO_FAULT);
-    let mut seen = 0;
     // Rank 2 waits long in its first receive of each step.
-    job.ranks[2].retain(|kernel| {
-        let is_long_wait = kernel.name.starts_with("nccl") && kernel.end - kernel.start > 3 * MS;
-        seen += usize::from(is_long_wait);
-        !(is_long_wait && seen % 5 == 0 && seen < 50)
-    });
+    for step in (2..30).step_by(4) {
+        let first = job.ranks[2].iter().position(|kernel| kernel.start >= job.step_starts[step][2]).unwrap();
+        job.ranks[2].remove(first);
+    }
     let found = judged(&job);
-    assert!(found["totals"]["unmatched_events"].as_u64().unwrap() >= 8);
+    assert_eq!(found["totals"]["unmatched_events"], 7);
     assert!(found["stragglers"] == json!([]) && !warns(&found, "single_stall"), "{}", found["warnings"]);
 }
 

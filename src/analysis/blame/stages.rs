@@ -26,7 +26,8 @@ pub fn slow_tracks(timeline: &Timeline, peers: &[usize], window: Span) -> Vec<(u
     let stages: Vec<Vec<usize>> = stages.into_values().collect();
     let hosts = timeline.hosts();
     let could_be_slow = |stage: &&Vec<usize>| {
-        let is_at_an_end = stage.contains(&0) || stage.contains(&(peers.len() - 1));
+        let is_at_an_end =
+            stage.iter().any(|&track| track == 0 || track == peers.len() - 1 || has_one_neighbour(timeline, track));
         let is_recorded = |&track: &usize| {
             timeline.tracks[track].device.is_some() && timeline.tracks[track].steps.len() >= ADVISED_STEPS
         };
@@ -46,6 +47,11 @@ pub fn slow_tracks(timeline: &Timeline, peers: &[usize], window: Span) -> Vec<(u
         stage.iter().map(|&track| Some((track, slowness(&kernels(timeline, track, window), &others)?))).collect()
     };
     candidates.into_par_iter().filter_map(factors).flatten().collect()
+}
+
+fn has_one_neighbour(timeline: &Timeline, track: usize) -> bool {
+    let sends = timeline.tracks[track].ops.iter().filter(|op| op.kind.is_point_to_point());
+    BTreeSet::from_iter(sends.filter_map(|op| Some(&timeline.groups[timeline.group_of(op.channel?)].ranks))).len() == 1
 }
 
 fn kernels(timeline: &Timeline, track: usize, window: Span) -> Kernels {
