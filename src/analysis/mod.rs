@@ -11,6 +11,7 @@ mod links;
 mod loss;
 mod matching;
 mod occurrences;
+mod overlap;
 pub mod overview;
 mod pricing;
 mod replay;
@@ -103,6 +104,7 @@ pub struct Findings {
 pub fn prepare(timeline: &mut Timeline) {
     matching::prepare(timeline);
     if timeline.work == Work::Profiled {
+        timeline.warnings.extend(overlap::doubt(timeline));
         steps::complete(timeline);
     }
 }
@@ -136,7 +138,9 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
     // were inferred only in part may be unlike in ways that do not show.
     let is_partial = timeline.warnings.iter().any(Warning::leaves_job_partial);
     let is_crowded = timeline.work == Work::Emulated { oversubscribed: true };
-    let is_unsure = is_crowded || (is_partial && timeline.groups.iter().any(|group| group.inferred));
+    let is_unsure = is_crowded
+        || timeline.may_be_several_captures()
+        || (is_partial && timeline.groups.iter().any(|group| group.inferred));
     let mut links = if is_unsure { Links::default() } else { transfers.judge(timeline, &blame.peers) };
     let hang = hang_in(timeline, &steps, window);
     // Waiting in collectives that were not matched would stay in the replay, and understate the cost.

@@ -13,8 +13,9 @@ use rustc_hash::FxHashMap;
 
 use super::blame::{Healing, Suspect};
 use super::links::{Links, Traffic};
+use super::steps;
 use super::sweep::{Attendance, Position, Visit, each_batch};
-use crate::trace::Timeline;
+use crate::trace::{StepSource, Timeline};
 use crate::units::{Nanos, OpKind, Span};
 
 /// Each straggler's own cost takes a replay, so only the worst get one.
@@ -44,7 +45,12 @@ pub fn costs(timeline: &Timeline, window: Span, suspects: &[Suspect], links: &Li
     if suspects.is_empty() && links.slow_traffic.is_empty() {
         return Ok(Some(Costs { together: Cost::NONE, alone: Vec::new(), transfers: Cost::NONE }));
     }
-    let begins = timeline.tracks.iter().map(|track| Ok(timeline.start_of(track)?.unwrap_or(Nanos::MIN)));
+    // A rank may wait for its data before its first event.
+    let begins = timeline.tracks.iter().map(|track| {
+        let first_step =
+            steps::borders(timeline, track).first().copied().filter(|_| timeline.step_source == StepSource::EveryRank);
+        Ok(timeline.start_of(track)?.into_iter().chain(first_step).min().unwrap_or(Nanos::MIN))
+    });
     let begins: Vec<Nanos> = begins.collect::<Result<_>>()?;
     let window = Span { start: begins.iter().copied().fold(window.start, Nanos::max), end: window.end };
     let attendance = Attendance::new(timeline);

@@ -12,7 +12,6 @@ use super::formats::{Format, NATIVE, NSYS_CSV, NSYS_EXPORT, NSYS_REPORT, SUMMARY
 use super::kernel_list::KernelList;
 use super::scratch::Scratch;
 use super::search::{Found, Search, Skipped, without_compression};
-use crate::text::some_of;
 use crate::trace::Warning;
 use crate::trace::summary::Summary;
 
@@ -158,13 +157,7 @@ fn warnings(Skipped { mut empty, mut unreadable, archives, mut others }: Skipped
         warn(empty, Warning::EmptyFiles),
         warn(unreadable, Warning::Unreadable),
         warn(others, Warning::SkippedFiles),
-        warn(archives, unopened_archives),
+        warn(archives, Warning::UnopenedArchives),
     ];
     warnings.into_iter().flatten().collect()
-}
-
-fn unopened_archives(names: Vec<PathBuf>) -> Warning {
-    let names = some_of(names.iter().map(|name| name.display()));
-    let message = format!("skipped {names}: an archive beside other inputs is not opened. Name it to have it read");
-    Warning::Repeated { kind: "skipped_files", message }
 }

@@ -6,6 +6,7 @@ pub mod labelled;
 pub mod metered;
 pub mod native;
 mod outline;
+mod streams;
 pub mod summary;
 mod timeline;
 mod warning;

@@ -268,6 +268,11 @@ impl Timeline {
         is_clear && window.contains(period.start) && window.contains(period.end)
     }
 
+    /// Whether its ranks may not have run together at all.
+    pub fn may_be_several_captures(&self) -> bool {
+        self.warnings.iter().any(|warning| matches!(warning, Warning::MaybeSeveralCaptures { .. }))
+    }
+
     pub fn has_unplaced_traffic(&self) -> bool {
         self.warnings.iter().any(Warning::leaves_traffic_unplaced)
     }

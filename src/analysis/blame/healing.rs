@@ -2,17 +2,13 @@
 
 use anyhow::Result;
 
-use super::thresholds::EXPLAINED_SHARE;
+use super::intervals::{Interval, Part};
+use super::standing::{Stall, Standing};
+use super::thresholds::{EXPLAINED_SHARE, MIN_IDLE_EXCESS_SHARE};
 use crate::analysis::sweep::{Position, each_visit};
+use crate::stats::median;
 use crate::trace::Timeline;
 use crate::units::{Nanos, Span};
-
-/// Time lost somewhere within a stretch of own time.
-#[derive(Clone, Copy, Debug)]
-pub struct Stall {
-    pub within: Span,
-    pub lost: Nanos,
-}
 
 pub enum Healing {
     /// Compute takes as long as planned.
@@ -22,9 +18,30 @@ pub enum Healing {
 }
 
 impl Healing {
+    /// Of a rank whose own time, stalls apart, is too long by `factor`. Idle time lies in one place in a step, as when
+    /// the rank waits for data, and is healed there. Healing it evenly would speed up work that is not slow.
+    pub(super) fn of(timeline: &Timeline, one: &Standing, factor: f64) -> Result<Self> {
+        let excess = (one.own_time - one.stalled()).scaled(1.0 - 1.0 / factor);
+        let compute_excess = one.compute_excess().max(Nanos::ZERO);
+        if !timeline.records_compute() || excess - compute_excess <= excess.scaled(MIN_IDLE_EXCESS_SHARE) {
+            return Self::like_peers(
+                timeline,
+                one.track,
+                factor,
+                one.stalls.iter().map(|placed| placed.stall).collect(),
+            );
+        }
+        let mut stalls: Vec<Stall> =
+            one.intervals.iter().map(|interval| idle_beyond_peers(interval, one.member())).collect();
+        one.compute.stalls.iter().for_each(|&(interval, lost)| stalls[interval].lost += Nanos::from_f64(lost));
+        stalls.retain(|stall| stall.lost > Nanos::ZERO);
+        let rest = one.own_time - stalls.iter().map(|stall| stall.lost).sum();
+        Self::like_peers(timeline, one.track, rest.as_f64() / (rest - compute_excess).as_f64().max(1.0), stalls)
+    }
+
     /// `stalls` are in order. Each is put in one piece of work between two of the rank's operations, since it matters
     /// which operations it held up: in the piece that is idle for so long, or else in the longest, if it fits there.
-    pub fn like_peers(timeline: &Timeline, track: usize, factor: f64, mut stalls: Vec<Stall>) -> Result<Self> {
+    fn like_peers(timeline: &Timeline, track: usize, factor: f64, mut stalls: Vec<Stall>) -> Result<Self> {
         let mut likeliest = vec![(false, Span::default()); stalls.len()];
         let mut from = Position { own: Nanos::MIN, overrun: Nanos::ZERO };
         each_visit(timeline, track, |visit| {
@@ -70,4 +87,10 @@ impl Healing {
             }
         }
     }
+}
+
+fn idle_beyond_peers(interval: &Interval, member: usize) -> Stall {
+    let idle = |part: &Part| part.own.length().since(part.compute);
+    let usual = median(interval.parts.iter().map(idle)).unwrap_or_default();
+    Stall { within: interval.parts[member].own, lost: idle(&interval.parts[member]).since(usual) }
 }

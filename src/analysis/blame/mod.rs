@@ -106,6 +106,7 @@ impl Evidence {
     pub fn judge(self, timeline: &Timeline, times: &[RankTimes], window: Span) -> Result<Blame> {
         let mut blame = match self {
             Self::Planned { oversubscribed } => planned::judge(timeline, window, oversubscribed)?,
+            Self::Peers(_) if timeline.may_be_several_captures() => Blame::default(),
             Self::Peers(gathered) => peers::judge(timeline, &gathered, times, window)?,
         };
         blame.peers.extend(blame.peers.len()..timeline.tracks.len());

@@ -11,7 +11,7 @@ pub struct Pace {
     /// Its time, stalls apart, over that of a healthy member.
     pub factor: f64,
     /// The standard error of `factor`, as a share of it; and the degrees of freedom that each interval adds.
-    error: f64,
+    pub error: f64,
     peers: f64,
     /// How many intervals that rests on, short ones counting less.
     samples: f64,
@@ -25,6 +25,11 @@ impl Pace {
     /// Whether it is slower, or faster, than chance would make it.
     pub fn is_significant(&self) -> bool {
         self.would_be_significant_with(1.0)
+    }
+
+    /// The standard deviation of `factor` in one interval, as a share.
+    pub fn scatter(&self) -> f64 {
+        self.error * self.samples.max(1.0).sqrt()
     }
 
     fn would_be_significant_with(&self, times_the_samples: f64) -> bool {

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::healing::Stall;
 use super::intervals::{self, GroupRecord, Interval};
 use super::snapshots::Snapshots;
 use super::stalls::{self, Pattern};
@@ -27,8 +26,17 @@ enum Finding<'a> {
     MoreWork,
     /// It is slower than its peers, but their times scatter too much to say that it always is.
     Unsure(&'a Standing<'a>),
+    /// It is slow by this factor, as a CPU's core may be for a while.
+    OnSlowCore(f64),
     Cleared(f64),
     Unjudged,
+}
+
+/// A group whose members do the same work.
+struct Comparable<'a> {
+    tracks: Vec<usize>,
+    label: Option<&'a str>,
+    intervals: Vec<Interval>,
 }
 
 /// What is gathered while the collectives go by.
@@ -50,19 +58,20 @@ impl Gathered {
         self.snapshots.iter_mut().for_each(|snapshots| snapshots.add(timeline, collective));
     }
 
-    /// The tracks of each group whose members do the same work, and its intervals.
-    fn comparable(&self, timeline: &Timeline, times: &[RankTimes], window: Span) -> Vec<(Vec<usize>, Vec<Interval>)> {
+    fn comparable<'a>(&self, timeline: &'a Timeline, times: &[RankTimes], window: Span) -> Vec<Comparable<'a>> {
         let tracks = timeline.group_tracks();
         let groups = comparable::groups(timeline, &self.records, &tracks);
         // The ranks of a solver send to their neighbours, and are no stages for that.
         if let Some(snapshots) = self.snapshots.as_ref().filter(|_| groups.is_empty()) {
             let all = Vec::from_iter(0..timeline.tracks.len());
-            return vec![(all.clone(), intervals::of(timeline, &all, times, window, || snapshots.intervals()))];
+            let intervals = intervals::of(timeline, &all, times, window, || snapshots.intervals());
+            return vec![Comparable { tracks: all, label: None, intervals }];
         }
         let with_intervals = |group: usize| {
             let (record, tracks) = (&self.records[group], &tracks[group]);
             let unmarked = || intervals::between_sync_points(record, tracks.len(), &times[tracks[0]]);
-            (tracks.clone(), intervals::of(timeline, tracks, times, window, unmarked))
+            let intervals = intervals::of(timeline, tracks, times, window, unmarked);
+            Comparable { tracks: tracks.clone(), label: timeline.groups[group].label.as_deref(), intervals }
         };
         groups.into_par_iter().map(with_intervals).collect()
     }
@@ -71,8 +80,9 @@ impl Gathered {
 /// `times` has each track's.
 pub fn judge(timeline: &Timeline, gathered: &Gathered, times: &[RankTimes], window: Span) -> Result<Blame> {
     let comparable = gathered.comparable(timeline, times, window);
-    let groups: Vec<Vec<Standing>> =
-        comparable.par_iter().map(|(tracks, intervals)| standing::of(tracks, intervals)).collect();
+    let mut groups: Vec<Vec<Standing>> =
+        comparable.par_iter().map(|group| standing::of(&group.tracks, &group.intervals)).collect();
+    standing::share_scatter(&mut groups, |group| (comparable[group].tracks.len(), comparable[group].label));
     let mut standings: Vec<Vec<&Standing>> = vec![Vec::new(); timeline.tracks.len()];
     groups.iter().flatten().for_each(|standing| standings[standing.track].push(standing));
     // Every group of a rank sees its stalls. The one that sees most has them apart from noise.
@@ -96,9 +106,9 @@ pub fn judge(timeline: &Timeline, gathered: &Gathered, times: &[RankTimes], wind
 }
 
 /// For each track, the first that is known to do the same work.
-fn peers(timeline: &Timeline, comparable: &[(Vec<usize>, Vec<Interval>)]) -> Vec<usize> {
+fn peers(timeline: &Timeline, comparable: &[Comparable]) -> Vec<usize> {
     let mut sets = Sets::new(timeline.tracks.len());
-    for (members, _) in comparable {
+    for members in comparable.iter().map(|group| &group.tracks) {
         members.iter().for_each(|&track| sets.join(members[0], track));
     }
     (0..timeline.tracks.len()).map(|track| sets.find(track)).collect()
@@ -112,7 +122,8 @@ fn find<'a>(timeline: &Timeline, own: &[&'a Standing<'a>], clearest: &[&'a Stand
     let Some(worst) = slowest(&|one| Some(one.own.factor)) else { return Finding::Unjudged };
     let has_more_work =
         |one: &Standing, lost| work::explains(timeline, one, &Vec::from_iter(0..one.intervals.len()), lost);
-    if let Some(one) = slowest(&|one| is_slow(timeline, one).then_some(one.own.factor)) {
+    let is_steadily_slow = |one: &Standing| is_slow(timeline, one) && !pace_may_be_the_cores(timeline, one);
+    if let Some(one) = slowest(&|one| is_steadily_slow(one).then_some(one.own.factor)) {
         return if has_more_work(one, one.own_excess()) { Finding::MoreWork } else { Finding::Slow(one) };
     }
     if let Some(one) = slowest(&|one| is_slow_amid_idle(timeline, one).then_some(one.compute.factor)) {
@@ -120,6 +131,10 @@ fn find<'a>(timeline: &Timeline, own: &[&'a Standing<'a>], clearest: &[&'a Stand
     }
     let one = clearest[clearest.partition_point(|other| other.track < worst.track)];
     if let Some(pattern @ (Pattern::Recurring | Pattern::LastingFrom(_))) = stalls::pattern(one, clearest) {
+        let factor = factor_from(one, 0);
+        if may_be_the_core(timeline, one, factor, one.stalled(), one.compute_stalled()) {
+            return Finding::OnSlowCore(factor);
+        }
         let stalled: Vec<usize> = one.stalls.iter().map(|stall| stall.interval).collect();
         return if work::explains(timeline, one, &stalled, one.stalled()) {
             Finding::MoreWork
@@ -130,12 +145,25 @@ fn find<'a>(timeline: &Timeline, own: &[&'a Standing<'a>], clearest: &[&'a Stand
     match worst.own.factor {
         factor if factor <= 1.0 + slow_share(timeline, worst) => Finding::Cleared(factor),
         _ if has_more_work(worst, worst.own_excess()) => Finding::MoreWork,
+        factor if pace_may_be_the_cores(timeline, worst) => Finding::OnSlowCore(factor),
         _ => Finding::Unsure(worst),
     }
 }
 
 fn slow_share(timeline: &Timeline, one: &Standing) -> f64 {
     if timeline.tracks[one.track].device.is_some() { SLOW_SHARE } else { SLOW_SHARE_ON_CPU }
+}
+
+/// A rank `lost` some time by being slow by `factor`, and so much of it `computing`. No core makes a rank idle.
+fn may_be_the_core(timeline: &Timeline, one: &Standing, factor: f64, lost: Nanos, computing: Nanos) -> bool {
+    let is_work = !timeline.records_compute() || computing >= lost.scaled(EXPLAINED_SHARE);
+    timeline.tracks[one.track].device.is_none() && is_work && factor < 1.0 + MAX_CORE_SHARE
+}
+
+fn pace_may_be_the_cores(timeline: &Timeline, one: &Standing) -> bool {
+    let factor = one.own.factor;
+    may_be_the_core(timeline, one, factor, one.own_excess(), one.compute_excess())
+        && factor - 1.0 < CORE_SCATTERS * one.own.scatter()
 }
 
 fn is_slow(timeline: &Timeline, one: &Standing) -> bool {
@@ -148,8 +176,9 @@ fn is_slow(timeline: &Timeline, one: &Standing) -> bool {
 
 fn is_slow_amid_idle(timeline: &Timeline, one: &Standing) -> bool {
     timeline.records_compute()
+        && (timeline.tracks[one.track].device.is_some() || one.compute.factor > 1.0 + MAX_CORE_SHARE)
         && one.compute.is_significant()
-        && one.compute_excess() > one.own_time.scaled(slow_share(timeline, one))
+        && one.compute_excess() > one.own_time.scaled(SLOW_SHARE)
         && one.own_excess() < one.compute_excess().scaled(EXPLAINED_SHARE)
 }
 
@@ -177,7 +206,7 @@ fn name_suspects(timeline: &Timeline, findings: &[Finding], times: &[RankTimes],
                 if only_stalls { 1.0 } else { factor },
                 Stalls { count: one.stalls.len() as u64, total: one.stalled() },
             );
-            let healing = healing(timeline, one, healed)?;
+            let healing = Healing::of(timeline, one, healed)?;
             let excess = healed * (1.0 + stalled_share(one)) - 1.0;
             blame.suspects.push(Suspect {
                 track: one.track,
@@ -199,31 +228,9 @@ fn name_suspects(timeline: &Timeline, findings: &[Finding], times: &[RankTimes],
     Ok(())
 }
 
-/// What of its steady excess is idle time lies in one place in each step, as when it waits for data, and is healed as a
-/// stall there. Healing it evenly would speed up work that is not slow, and leave the wait.
-fn healing(timeline: &Timeline, one: &Standing, factor: f64) -> Result<Healing> {
-    let steady = one.own_time - one.stalled();
-    let excess = steady.scaled(1.0 - 1.0 / factor);
-    let idle = excess.since(one.compute_excess().max(Nanos::ZERO));
-    let idle =
-        if timeline.records_compute() && idle >= excess.scaled(MIN_IDLE_EXCESS_SHARE) { idle } else { Nanos::ZERO };
-    let member = one.tracks.partition_point(|&track| track < one.track);
-    let each = idle.scaled(1.0 / one.intervals.len() as f64);
-    let mut stalls: Vec<Stall> = one
-        .intervals
-        .iter()
-        .map(|interval| interval.parts[member].own)
-        .map(|within| Stall { within, lost: each.min(within.length()) })
-        .collect();
-    one.stalls.iter().for_each(|placed| stalls[placed.interval].lost += placed.stall.lost);
-    stalls.retain(|stall| stall.lost > Nanos::ZERO);
-    Healing::like_peers(timeline, one.track, (steady - idle).as_f64() / (steady - excess).as_f64().max(1.0), stalls)
-}
-
 fn lateness(finding: &Finding) -> Option<Late> {
     let (Finding::Slow(one) | Finding::SlowAmidIdle(one) | Finding::Stalling(one, _)) = finding else { return None };
-    let compute_stalls = Nanos::from_f64(one.compute.stalls.iter().map(|(_, lost)| lost).sum());
-    let compute_excess = one.compute_excess() + compute_stalls;
+    let compute_excess = one.compute_excess() + one.compute_stalled();
     Some(Late { track: one.track, excess: (one.own_excess() + one.stalled()).max(compute_excess), compute_excess })
 }
 
@@ -282,16 +289,24 @@ fn ranks_where(timeline: &Timeline, findings: &[Finding], is_wanted: impl Fn(&Fi
 }
 
 fn note_the_rest(timeline: &Timeline, findings: &[Finding], clearest: &[&Standing], blame: &mut Blame) {
-    let mut unsure: Vec<&Standing> = Vec::new();
+    let (mut unsure, mut on_slow_cores) = (Vec::new(), Vec::new());
     for (track, finding) in findings.iter().enumerate() {
         match *finding {
             Finding::Cleared(factor) => blame.clear(track, factor),
             Finding::Unsure(one) => unsure.push(one),
+            Finding::OnSlowCore(factor) => on_slow_cores.push((timeline.tracks[track].rank, factor)),
             _ => {}
         }
     }
     if let Some(one) = unsure.into_iter().max_by(|a, b| a.own.factor.total_cmp(&b.own.factor)) {
         blame.doubt(within_the_noise(timeline, one));
+    }
+    if let Some(factor) = on_slow_cores.iter().map(|&(_, factor)| factor).reduce(f64::max) {
+        blame.doubt(format!(
+            "the own work of {} took up to {factor:.2} times its peers', and not steadily. A CPU's cores differ that much \
+             where they are shared, or their frequency varies. Capture on a quiet host, with each rank bound to a core",
+            rank_list(on_slow_cores.iter().map(|&(rank, _)| rank))
+        ));
     }
     let busier = ranks_where(timeline, findings, |finding| matches!(finding, Finding::MoreWork));
     blame.in_doubt |= !busier.is_empty();

@@ -16,7 +16,10 @@ use crate::units::{Nanos, OpKind, Span};
 /// It takes two stages that agree to say what is healthy.
 const MIN_OTHER_STAGES: usize = 2;
 
-/// By name and grid: how often each kernel ran, and its median time.
+/// The longest launches of a kernel, up to this share, may be stalls, and are left out of its mean.
+const TRIMMED_SHARE: f64 = 0.05;
+
+/// By name and grid: how often each kernel ran, and its mean time.
 type Kernels = FxHashMap<(u32, Option<u64>), (f64, f64)>;
 
 /// Each track of such a stage, with the factor of its kernels' time. `peers` has each track's stage.
@@ -65,8 +68,19 @@ fn kernels(timeline: &Timeline, track: usize, window: Span) -> Kernels {
             times.entry((op.name, op.work_size)).or_default().push(event.span.length());
         }
     }
-    let summary = |times: Vec<Nanos>| (times.len() as f64, median(times).unwrap_or_default().as_f64());
-    times.into_iter().map(|(kernel, times)| (kernel, summary(times))).collect()
+    times.into_iter().map(|(kernel, times)| (kernel, (times.len() as f64, steady_mean(times)))).collect()
+}
+
+/// That of the quicker half of the record, so that neither warm-up nor a spell counts. One name and grid may serve
+/// several shapes, and a median would leap from one's time to another's.
+fn steady_mean(mut times: Vec<Nanos>) -> f64 {
+    let half = times.len().div_ceil(2);
+    let trimmed_mean = |times: &mut [Nanos]| {
+        times.sort_unstable();
+        let kept = &times[..times.len() - (TRIMMED_SHARE * times.len() as f64) as usize];
+        kept.iter().copied().sum::<Nanos>().as_f64() / kept.len() as f64
+    };
+    times.chunks_mut(half).map(trimmed_mean).fold(f64::INFINITY, f64::min)
 }
 
 /// `None` unless most of the stages that run all its kernels agree on their time, and it is slow beside them.

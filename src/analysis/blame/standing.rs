@@ -1,10 +1,20 @@
 //! One rank beside the rest of one of its groups.
 
-use super::healing::Stall;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use super::intervals::{Interval, Part};
 use super::pace::{self, Pace};
 use super::thresholds::MIN_INTERVALS;
+use crate::stats::median;
 use crate::units::{Nanos, Span};
+
+/// Time lost somewhere within a stretch of own time.
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    pub within: Span,
+    pub lost: Nanos,
+}
 
 #[derive(Clone)]
 pub struct PlacedStall {
@@ -30,6 +40,11 @@ pub struct Standing<'a> {
 }
 
 impl Standing<'_> {
+    /// Its place in the group.
+    pub fn member(&self) -> usize {
+        self.tracks.partition_point(|&track| track < self.track)
+    }
+
     pub fn stalled(&self) -> Nanos {
         self.stalls.iter().map(|one| one.stall.lost).sum()
     }
@@ -37,6 +52,10 @@ impl Standing<'_> {
     /// By how much its own time, stalls apart, exceeds a healthy member's.
     pub fn own_excess(&self) -> Nanos {
         (self.own_time - self.stalled()).scaled(1.0 - 1.0 / self.own.factor)
+    }
+
+    pub fn compute_stalled(&self) -> Nanos {
+        Nanos::from_f64(self.compute.stalls.iter().map(|(_, lost)| lost).sum())
     }
 
     pub fn compute_excess(&self) -> Nanos {
@@ -80,5 +99,21 @@ fn placed(intervals: &[Interval], interval: usize, member: usize, lost: f64) -> 
         interval,
         step: intervals[interval].step,
         period,
+    }
+}
+
+/// A few intervals of a small group may agree by chance. Groups of one size and label, such as the data-parallel groups
+/// of a pipeline's stages, scatter alike, so none is taken to scatter less than the median one.
+pub fn share_scatter<K: Ord>(groups: &mut [Vec<Standing>], kind_of: impl Fn(usize) -> K) {
+    let mut alike: BTreeMap<K, Vec<&mut Standing>> = BTreeMap::new();
+    for (group, standings) in groups.iter_mut().enumerate() {
+        alike.entry(kind_of(group)).or_default().extend(standings);
+    }
+    for mut standings in alike.into_values() {
+        let own = median(standings.iter().map(|one| Reverse(one.own.error))).map_or(0.0, |error| error.0);
+        let compute = median(standings.iter().map(|one| Reverse(one.compute.error))).map_or(0.0, |error| error.0);
+        for one in &mut standings {
+            (one.own.error, one.compute.error) = (one.own.error.max(own), one.compute.error.max(compute));
+        }
     }
 }

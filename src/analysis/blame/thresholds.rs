@@ -6,6 +6,10 @@ use crate::units::Nanos;
 pub const SLOW_SHARE: f64 = 0.05;
 /// Processes on CPUs differ more, as they share caches and cores with whatever else runs.
 pub const SLOW_SHARE_ON_CPU: f64 = 0.1;
+/// A core itself runs this much slower for seconds on end, as its frequency drops or its other thread gets busy. Work on a
+/// CPU that is slow by less counts only if it is this many times its scatter from one interval to the next.
+pub const MAX_CORE_SHARE: f64 = 0.35;
+pub const CORE_SCATTERS: f64 = 5.0;
 /// Kernel times are exact. Among enough GPUs that agree closely, one is slow from this share and this many times
 /// their spread.
 pub const MIN_SLOW_SHARE: f64 = 0.02;
@@ -22,8 +26,8 @@ pub const MIN_INTERVALS: usize = 2;
 pub const ADVISED_STEPS: usize = 3;
 /// Without steps, fewer collectives than this may all be of one, and a step's work may be uneven by chance.
 pub const MIN_COLLECTIVES_WITHOUT_STEPS: u64 = 9;
-/// Without steps, sync points are thinned to about this many, so that intervals are alike in length.
-pub const INTERVALS_WITHOUT_STEPS: f64 = 64.0;
+/// Without steps, sync points are thinned to about this many, so that intervals are alike in length, and few are of one step.
+pub const INTERVALS_WITHOUT_STEPS: f64 = 16.0;
 /// A solver's run is cut into half as many intervals or more, up to this many. Each holds this many operations of a
 /// rank or more, so that it matters little where in a time step the cut falls.
 pub const MAX_SNAPSHOTS: usize = 48;

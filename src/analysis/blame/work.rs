@@ -68,10 +68,8 @@ pub fn explains(timeline: &Timeline, standing: &Standing, intervals: &[usize], l
             intervals.iter().map(|&interval| standing.intervals[interval].parts[member].period).collect();
         Work::of(timeline, standing.tracks[member], &periods)
     };
-    let (own, others): (Vec<usize>, Vec<usize>) =
-        (0..standing.tracks.len()).partition(|&member| standing.tracks[member] == standing.track);
-    let own = work_of(own[0]);
-    let peers: Vec<Work> = spread_over(others.len(), PEER_SAMPLES).map(|other| work_of(others[other])).collect();
+    let (own, others) = (work_of(standing.member()), spread_over(standing.tracks.len() - 1, PEER_SAMPLES));
+    let peers: Vec<Work> = others.map(|other| work_of(other + usize::from(other >= standing.member()))).collect();
     let rate = |name: &u32| {
         median(peers.iter().filter_map(|peer| peer.kernels.get(name)).map(|total| total.time / total.size))
     };

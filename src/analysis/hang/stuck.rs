@@ -29,9 +29,10 @@ struct Stuck<'a> {
 pub fn find(timeline: &Timeline, step: Option<Nanos>, window: Span) -> Option<Hang> {
     let step = step.or_else(|| median(timeline.tracks.iter().filter_map(longest_between_collectives)))?;
     let mut stuck: Vec<Stuck> = timeline.tracks.iter().flat_map(|track| stuck_on(timeline, track, step)).collect();
+    let stuck_ranks = BTreeSet::from_iter(stuck.iter().map(|one| one.track.rank));
+    stuck.retain(|one| one.op.channel.is_none() || is_far_longer_than_before(one.track, one.event));
     drop_those_that_a_member_passed(timeline, &mut stuck);
     let since = stuck.iter().map(|one| one.span.start).min().filter(|&since| since <= window.end)?;
-    let stuck_ranks = BTreeSet::from_iter(stuck.iter().map(|one| one.track.rank));
     // A rank that only waits in something unmatched may be waiting for a file or a lock.
     stuck.retain(|one| one.op.kind.is_communication() || !timeline.records_compute());
     let quiet_ns = stuck.iter().map(|one| one.span.length()).min()?;
@@ -90,7 +91,7 @@ fn stuck_on<'a>(timeline: &Timeline, track: &'a Track, step: Nanos) -> Vec<Stuck
             went_on_at = went_on_at.max(event.span.start);
         }
         let is_stuck = op.kind != OpKind::Compute && event.span.length() >= shortest && event.span.end > went_on_at;
-        if is_stuck && (op.channel.is_none() || is_far_longer_than_before(track, index)) {
+        if is_stuck {
             found.push(Stuck {
                 track,
                 event: index,

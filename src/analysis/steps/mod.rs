@@ -17,8 +17,8 @@ pub struct Step {
     /// The job's own, where it has one.
     pub number: u64,
     pub start: Nanos,
-    /// In a proxy, whose ranks begin it together, the slowest rank's. In a profile, until the median rank begins the
-    /// next, and for the last step the median rank's.
+    /// In a proxy, whose ranks begin it together, the slowest rank's. In a profile, until ranks begin the next on
+    /// average, and for the last step the median rank's.
     pub duration: Nanos,
     /// From when the first rank's events begin. In a proxy until the last rank's end, and in a profile until the next step.
     pub extent: Span,
@@ -79,7 +79,7 @@ fn of_profile(timeline: &Timeline) -> Vec<Step> {
     let step = |parts: &[(u64, Span, Span)]| {
         Some(Step {
             number: parts[0].0,
-            start: median(parts.iter().map(|(_, marked, _)| marked.start))?,
+            start: mean_time(parts.iter().map(|(_, marked, _)| marked.start))?,
             duration: median(parts.iter().map(|(_, marked, _)| marked.length()))?,
             extent: parts.iter().map(|&(.., period)| period).reduce(Span::union)?,
             is_whole: parts.len() == timeline.tracks.len(),
@@ -95,6 +95,11 @@ fn of_profile(timeline: &Timeline) -> Vec<Step> {
         }
     }
     steps
+}
+
+fn mean_time(times: impl ExactSizeIterator<Item = Nanos> + Clone) -> Option<Nanos> {
+    let (first, count) = (times.clone().next()?, times.len());
+    Some(first + times.map(|time| time - first).sum::<Nanos>().scaled(1.0 / count as f64))
 }
 
 fn of_proxy(timeline: &Timeline) -> Result<Vec<Step>> {

@@ -39,7 +39,9 @@ struct Series {
 pub fn marks(track: &Track) -> Vec<StepMark> {
     let all = series_of(track);
     let Some(anchor) = rarest_of_every_step(track, &all) else { return Vec::new() };
-    let regular = (1..=(anchor.events.len() / MIN_REPEATS).min(MAX_STRIDE)).find(|&stride| is_regular(anchor, stride));
+    let ordinals = ordinals(track, anchor);
+    let regular =
+        (1..=(anchor.events.len() / MIN_REPEATS).min(MAX_STRIDE)).find(|&stride| is_regular(&ordinals, stride));
     let ends = work_done(track, anchor);
     let is_telling = all.iter().filter(|series| goes_on(track, series)).count() >= MIN_TELLING_KERNELS;
     let is_even = |stride: &usize| is_even(&ends, *stride);
@@ -53,7 +55,7 @@ pub fn marks(track: &Track) -> Vec<StepMark> {
         begins: pair[0],
         ends: pair[1],
     };
-    borders(track, anchor, stride).windows(2).zip(0..).map(mark).collect()
+    borders(track, anchor, &ordinals, stride).windows(2).zip(0..).map(mark).collect()
 }
 
 fn series_of(track: &Track) -> Vec<Series> {
@@ -92,9 +94,19 @@ fn rarest_of_every_step<'a>(track: &Track, all: &'a [Series]) -> Option<&'a Seri
     recurring.iter().copied().find(|series| series.events.len() == weighty.events.len())
 }
 
+/// For each launch, how many events came before it. Side streams keep no step, and do not count.
+fn ordinals(track: &Track, anchor: &Series) -> Vec<u32> {
+    let (is_aside, mut ordinals, mut count) = (track.side_ops(), Vec::new(), 0);
+    for (event, index) in track.events.loaded().iter().zip(0..) {
+        ordinals.extend((anchor.events.get(ordinals.len()) == Some(&index)).then_some(count));
+        count += u32::from(is_aside.get(event.op as usize) != Some(&true));
+    }
+    ordinals
+}
+
 /// Whether about equally many events lie between each launch and the one `stride` later.
-fn is_regular(anchor: &Series, stride: usize) -> bool {
-    let counts = anchor.events.iter().zip(&anchor.events[stride..]).take(REPEAT_SAMPLES).map(|(from, to)| to - from);
+fn is_regular(ordinals: &[u32], stride: usize) -> bool {
+    let counts = ordinals.iter().zip(&ordinals[stride..]).take(REPEAT_SAMPLES).map(|(from, to)| to - from);
     let usual = median(counts.clone()).unwrap_or(0);
     let alike =
         counts.clone().filter(|count| f64::from(count.abs_diff(usual)) <= EVENT_COUNT_TOLERANCE * f64::from(usual));
@@ -147,11 +159,12 @@ fn unevenness(times: &[Nanos], stride: usize) -> f64 {
 }
 
 /// The ends of every `stride`th launch. What precedes the first is a step too if it has a step's events.
-fn borders(track: &Track, anchor: &Series, stride: usize) -> Vec<Nanos> {
+fn borders(track: &Track, anchor: &Series, ordinals: &[u32], stride: usize) -> Vec<Nanos> {
     let events = track.events.loaded();
-    let closing: Vec<u32> = anchor.events.iter().copied().skip(stride - 1).step_by(stride).collect();
-    let usual = median(closing.windows(2).map(|pair| pair[1] - pair[0])).unwrap_or(0);
-    let is_first_whole = f64::from((closing[0] + 1).abs_diff(usual)) <= EVENT_COUNT_TOLERANCE * f64::from(usual);
-    let ends = closing.iter().map(|&event| events[event as usize].span.end);
+    let closing = |all: &[u32]| Vec::from_iter(all.iter().copied().skip(stride - 1).step_by(stride));
+    let counts = closing(ordinals);
+    let usual = median(counts.windows(2).map(|pair| pair[1] - pair[0])).unwrap_or(0);
+    let is_first_whole = f64::from((counts[0] + 1).abs_diff(usual)) <= EVENT_COUNT_TOLERANCE * f64::from(usual);
+    let ends = closing(&anchor.events).into_iter().map(|event| events[event as usize].span.end);
     is_first_whole.then_some(events[0].span.start).into_iter().chain(ends).collect()
 }

@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
 
 use super::times::RankTimes;
 use crate::analysis::steps;
@@ -21,8 +20,6 @@ const HAND_OVER: Nanos = Nanos::micros(100);
 /// share of a long wait, whose ends are often recorded less exactly.
 const MAX_EARLY_START: Nanos = Nanos::micros(20);
 const MAX_EARLY_SHARE: f64 = 0.05;
-/// The least busy streams, up to this share of a rank's compute together, run beside its work whether it waits or not.
-const MAX_SIDE_SHARE: f64 = 1.0 / 3.0;
 
 /// How far a rank has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,7 +94,7 @@ impl<'a> Cursor<'a> {
             track,
             index: index as u32,
             chunks: Some(track.events.chunks()),
-            is_aside: side_ops(track),
+            is_aside: track.side_ops(),
             times: (timeline.work == Work::Profiled).then(|| RankTimes::new(steps::borders(timeline, track))),
             pending: VecDeque::new(),
             last: None,
@@ -246,32 +243,6 @@ impl<'a> Cursor<'a> {
 /// Whether compute that starts `early`, before the end of communication for which it `waited`, did wait for that end.
 fn is_early_start(waited: Nanos, early: Nanos) -> bool {
     early <= MAX_EARLY_START.min(waited).max(waited.scaled(MAX_EARLY_SHARE))
-}
-
-/// For each op of a profile that computes on several streams.
-fn side_ops(track: &Track) -> Vec<bool> {
-    let compute = track.ops.iter().filter(|op| op.kind == OpKind::Compute && op.planned.is_none());
-    let mut streams: FxHashMap<u32, Nanos> = compute.map(|op| (op.stream, Nanos::ZERO)).collect();
-    if streams.len() < 2 {
-        return Vec::new();
-    }
-    let mut of_ops = vec![Nanos::ZERO; track.ops.len()];
-    track.events.loaded().iter().for_each(|event| of_ops[event.op as usize] += event.span.length());
-    for (op, time) in track.ops.iter().zip(of_ops).filter(|(op, _)| op.kind == OpKind::Compute) {
-        *streams.entry(op.stream).or_default() += time;
-    }
-    let mut side: Vec<(Nanos, u32)> = streams.into_iter().map(|(stream, time)| (time, stream)).collect();
-    side.sort_unstable();
-    let mut left = side.iter().map(|&(time, _)| time).sum::<Nanos>().scaled(MAX_SIDE_SHARE);
-    side.retain(|&(time, _)| {
-        left -= time;
-        left >= Nanos::ZERO
-    });
-    track
-        .ops
-        .iter()
-        .map(|op| op.kind == OpKind::Compute && side.iter().any(|&(_, stream)| stream == op.stream))
-        .collect()
 }
 
 /// Every visit of one track.

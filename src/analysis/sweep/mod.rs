@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use rayon::prelude::*;
 
-pub use self::collectives::{Collective, Matched, each_collective};
+pub use self::collectives::{Collective, each_collective};
 use self::cursor::Cursor;
 pub use self::cursor::{Position, Visit, each_visit};
 pub use self::times::{RankTimes, Spent};

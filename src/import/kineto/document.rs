@@ -96,6 +96,10 @@ impl Document {
         document.cut = (source.is_cut || within != Within::Nothing).then(|| source.place_of_end());
         document.is_of_gloo = collector.is_of_gloo();
         document.devices = collector.finish();
+        // Host events are written thread by thread, so a cut may take those of any time.
+        for device in document.devices.iter_mut().filter(|_| document.is_of_gloo && document.cut.is_some()) {
+            device.capture.gaps.extend(device.capture.extent());
+        }
         let called = document.devices.iter().flat_map(|device| &device.calls).map(|call| &call.group);
         let groups: FxHashSet<&ProcessGroup> = called.chain(&document.job.groups).collect();
         let members: u64 = groups.iter().filter_map(|group| group.size).map(u64::from).sum();

@@ -46,5 +46,6 @@ pub fn place(documents: &mut [Document], warnings: &mut Vec<Warning>) -> Vec<Pla
 fn move_by(capture: &mut Capture, shift: Nanos) {
     let moved = |span: Span| Span { start: span.start + shift, end: span.end + shift };
     capture.events.iter_mut().for_each(|event| event.span = moved(event.span));
+    capture.gaps.iter_mut().for_each(|gap| *gap = moved(*gap));
     capture.steps.iter_mut().for_each(|step| *step = step.with_times(|time| time + shift));
 }

@@ -20,7 +20,7 @@ mod tests;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use self::database::Database;
 use self::export::{Communication, Export};
@@ -28,7 +28,6 @@ use self::member::Member;
 use super::hosts::{self, Machine};
 use super::limits::MOST_RANKS;
 use super::profile::{self, Profile};
-use crate::text::some_of;
 use crate::trace::{Timeline, Track, Warning};
 
 pub use self::database::MAGIC as EXPORT_MAGIC;

@@ -52,6 +52,12 @@ impl fmt::Display for Warning {
                 left_out.len() + 1,
                 some_of(left_out)
             ),
+            Self::MaybeSeveralCaptures { ranks, apart } => write!(
+                f,
+                "by their clocks, {} ran {apart} or more from the first rank, and no collective shows that they ran with it. The files may be of different captures, so no rank is named. Give the files of one, from hosts whose clocks are set",
+                list(ranks)
+            ),
+            Self::UnopenedArchives(files) => write!(f, "skipped {}: an archive beside other inputs is not opened. Name it to have it read", paths(files)),
             Self::GraphsHideKernels(files) => write!(
                 f,
                 "CUDA graphs were recorded as a whole in {}, which hides their kernels, collectives included. Capture with `nsys profile --cuda-graph-trace=node`",

@@ -51,6 +51,12 @@ pub enum Warning {
         used: String,
         left_out: Vec<String>,
     },
+    /// These ranks were recorded so long before or after the first, and do not end their collectives with it.
+    MaybeSeveralCaptures {
+        ranks: Vec<Rank>,
+        apart: Nanos,
+    },
+    UnopenedArchives(Vec<PathBuf>),
     /// These files record CUDA graphs as a whole.
     GraphsHideKernels(Vec<PathBuf>),
     /// The names of kernels that behave as collectives do.
@@ -214,7 +220,13 @@ impl Warning {
 
     /// Whether whole series of communication are in no group, or groups may be parts of real ones.
     pub fn leaves_traffic_unplaced(&self) -> bool {
-        matches!(self, Self::MissingPartners(_) | Self::GroupsUndecided { .. } | Self::Disconnected { .. })
+        matches!(
+            self,
+            Self::MissingPartners(_)
+                | Self::GroupsUndecided { .. }
+                | Self::Disconnected { .. }
+                | Self::MaybeSeveralCaptures { .. }
+        )
     }
 }
 
@@ -237,7 +249,7 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Self::SkippedFiles(_) => "skipped_files",
+    Self::SkippedFiles(_) | Self::UnopenedArchives(_) => "skipped_files",
     Self::Unreadable(_) | Self::EmptyFiles(_) => "unreadable_files",
     Self::OneRank => "one_rank",
     Self::NoCommunication(_) => "no_communication",
@@ -248,7 +260,7 @@ kinds! {
     Self::RanksAssumed { .. } => "ranks_assumed",
     Self::NoBaseTime { .. } => "no_base_time",
     Self::SharedHostName(_) => "shared_host_name",
-    Self::SeveralCaptures { .. } => "several_captures",
+    Self::SeveralCaptures { .. } | Self::MaybeSeveralCaptures { .. } => "several_captures",
     Self::GraphsHideKernels(_) => "hidden_kernels",
     Self::UnknownWaits(_) => "unknown_waits",
     Self::ClockStepped { .. } => "clock_stepped",

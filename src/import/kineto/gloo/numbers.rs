@@ -9,6 +9,10 @@ use super::member::Member;
 use super::recorded::Operation;
 use crate::units::{Nanos, OpKind, Rank};
 
+/// A thread may wait this long for a core. Operations that are further out of order were paired with the wrong calls, as
+/// when some are lost, and are then matched by timing.
+const MAX_OVERTAKING: Nanos = Nanos::millis(20);
+
 /// A communicator, and for its messages the sender.
 type Series = (String, Option<Rank>);
 
@@ -51,7 +55,8 @@ fn number(member: &mut Member, operations: &[Operation]) {
     let mut next_start = Nanos::MAX;
     for (number, operation) in operations.iter().enumerate().rev() {
         let event = &mut member.capture.events[operation.event];
-        next_start = event.span.start.min(next_start - Nanos(1));
+        let is_overtaken = event.span.start >= next_start && event.span.start - next_start <= MAX_OVERTAKING;
+        next_start = if is_overtaken { next_start - Nanos(1) } else { event.span.start };
         (event.span.start, event.sequence) = (next_start, number as u32);
     }
 }
