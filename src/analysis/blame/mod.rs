@@ -1,8 +1,10 @@
 //! Finds the ranks whose own work is late. The last to arrive is often a victim, so arrival is no evidence.
 
 mod comparable;
+mod finding;
 mod healing;
 mod intervals;
+mod notes;
 mod pace;
 mod peers;
 mod planned;

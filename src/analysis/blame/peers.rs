@@ -3,34 +3,18 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::finding::{Finding, factor_from, find, stalled_share};
 use super::intervals::{self, GroupRecord, Interval};
 use super::snapshots::Snapshots;
-use super::stalls::{self, Pattern};
+use super::stalls::Pattern;
 use super::standing::{self, Standing};
 use super::thresholds::*;
 use super::unrecorded::{self, Late};
-use super::{Blame, Healing, Lateness, Stalls, Suspect, comparable, stages, work};
+use super::{Blame, Healing, Lateness, Stalls, Suspect, comparable, notes, stages};
 use crate::analysis::sets::Sets;
 use crate::analysis::sweep::{Collective, RankTimes};
-use crate::text::{counted, rank_list};
-use crate::trace::{StepSource, Timeline, Warning};
-use crate::units::{Nanos, Rank, Span};
-
-/// What is found of one rank.
-enum Finding<'a> {
-    /// Its own time is too long in every step.
-    Slow(&'a Standing<'a>),
-    /// Its compute is, while its peers idle as long outside any recorded communication.
-    SlowAmidIdle(&'a Standing<'a>),
-    Stalling(&'a Standing<'a>, Pattern),
-    MoreWork,
-    /// It is slower than its peers, but their times scatter too much to say that it always is.
-    Unsure(&'a Standing<'a>),
-    /// It is slow by this factor, as a CPU's core may be for a while.
-    OnSlowCore(f64),
-    Cleared(f64),
-    Unjudged,
-}
+use crate::trace::{Timeline, Warning};
+use crate::units::Span;
 
 /// A group whose members do the same work.
 struct Comparable<'a> {
@@ -93,15 +77,9 @@ pub fn judge(timeline: &Timeline, gathered: &Gathered, times: &[RankTimes], wind
     let mut blame = Blame { peers: peers(timeline, &comparable), ..Blame::default() };
     name_suspects(timeline, &findings, times, &mut blame)?;
     name_slow_stages(timeline, window, times, &mut blame);
-    note_the_rest(timeline, &findings, &clearest, &mut blame);
-    note_fast_ranks(timeline, &groups, &mut blame);
-    let unjudged = ranks_where(timeline, &findings, |finding| matches!(finding, Finding::Unjudged));
-    let is_named = |rank: &Rank| blame.suspects.iter().any(|suspect| timeline.tracks[suspect.track].rank == *rank);
-    let unjudged: Vec<Rank> = unjudged.into_iter().filter(|rank| !is_named(rank)).collect();
-    if !unjudged.is_empty() {
-        let why = why_unjudged(timeline, &gathered.records, comparable.is_empty());
-        blame.doubt(format!("{} can be neither named nor cleared: {why}", rank_list(unjudged)));
-    }
+    notes::unnamed(timeline, &findings, &clearest, &mut blame);
+    notes::fast_ranks(timeline, &groups, &mut blame);
+    notes::unjudged(timeline, &findings, &gathered.records, comparable.is_empty(), &mut blame);
     Ok(blame)
 }
 
@@ -112,74 +90,6 @@ fn peers(timeline: &Timeline, comparable: &[Comparable]) -> Vec<usize> {
         members.iter().for_each(|&track| sets.join(members[0], track));
     }
     (0..timeline.tracks.len()).map(|track| sets.find(track)).collect()
-}
-
-/// `own` are one rank's standings, and `clearest` has one of each judged rank, in order of track.
-fn find<'a>(timeline: &Timeline, own: &[&'a Standing<'a>], clearest: &[&'a Standing<'a>]) -> Finding<'a> {
-    let slowest = |of: &dyn Fn(&Standing) -> Option<f64>| {
-        own.iter().filter_map(|&one| Some((of(one)?, one))).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, one)| one)
-    };
-    let Some(worst) = slowest(&|one| Some(one.own.factor)) else { return Finding::Unjudged };
-    let has_more_work =
-        |one: &Standing, lost| work::explains(timeline, one, &Vec::from_iter(0..one.intervals.len()), lost);
-    let is_steadily_slow = |one: &Standing| is_slow(timeline, one) && !pace_may_be_the_cores(timeline, one);
-    if let Some(one) = slowest(&|one| is_steadily_slow(one).then_some(one.own.factor)) {
-        return if has_more_work(one, one.own_excess()) { Finding::MoreWork } else { Finding::Slow(one) };
-    }
-    if let Some(one) = slowest(&|one| is_slow_amid_idle(timeline, one).then_some(one.compute.factor)) {
-        return if has_more_work(one, one.compute_excess()) { Finding::MoreWork } else { Finding::SlowAmidIdle(one) };
-    }
-    let one = clearest[clearest.partition_point(|other| other.track < worst.track)];
-    if let Some(pattern @ (Pattern::Recurring | Pattern::LastingFrom(_))) = stalls::pattern(one, clearest) {
-        let factor = factor_from(one, 0);
-        if may_be_the_core(timeline, one, factor, one.stalled(), one.compute_stalled()) {
-            return Finding::OnSlowCore(factor);
-        }
-        let stalled: Vec<usize> = one.stalls.iter().map(|stall| stall.interval).collect();
-        return if work::explains(timeline, one, &stalled, one.stalled()) {
-            Finding::MoreWork
-        } else {
-            Finding::Stalling(one, pattern)
-        };
-    }
-    match worst.own.factor {
-        factor if factor <= 1.0 + slow_share(timeline, worst) => Finding::Cleared(factor),
-        _ if has_more_work(worst, worst.own_excess()) => Finding::MoreWork,
-        factor if pace_may_be_the_cores(timeline, worst) => Finding::OnSlowCore(factor),
-        _ => Finding::Unsure(worst),
-    }
-}
-
-fn slow_share(timeline: &Timeline, one: &Standing) -> f64 {
-    if timeline.tracks[one.track].device.is_some() { SLOW_SHARE } else { SLOW_SHARE_ON_CPU }
-}
-
-/// A rank `lost` some time by being slow by `factor`, and so much of it `computing`. No core makes a rank idle.
-fn may_be_the_core(timeline: &Timeline, one: &Standing, factor: f64, lost: Nanos, computing: Nanos) -> bool {
-    let is_work = !timeline.records_compute() || computing >= lost.scaled(EXPLAINED_SHARE);
-    timeline.tracks[one.track].device.is_none() && is_work && factor < 1.0 + MAX_CORE_SHARE
-}
-
-fn pace_may_be_the_cores(timeline: &Timeline, one: &Standing) -> bool {
-    let factor = one.own.factor;
-    may_be_the_core(timeline, one, factor, one.own_excess(), one.compute_excess())
-        && factor - 1.0 < CORE_SCATTERS * one.own.scatter()
-}
-
-fn is_slow(timeline: &Timeline, one: &Standing) -> bool {
-    let is_on_gpu = timeline.tracks[one.track].device.is_some();
-    let has_slow_kernels =
-        is_on_gpu && one.compute.is_significant() && one.compute.factor > 1.0 + one.compute.slow_share_if_exact;
-    (one.own.is_significant() && one.own.factor > 1.0 + slow_share(timeline, one))
-        || (has_slow_kernels && one.own_excess() >= one.compute_excess().scaled(EXPLAINED_SHARE))
-}
-
-fn is_slow_amid_idle(timeline: &Timeline, one: &Standing) -> bool {
-    timeline.records_compute()
-        && (timeline.tracks[one.track].device.is_some() || one.compute.factor > 1.0 + MAX_CORE_SHARE)
-        && one.compute.is_significant()
-        && one.compute_excess() > one.own_time.scaled(SLOW_SHARE)
-        && one.own_excess() < one.compute_excess().scaled(EXPLAINED_SHARE)
 }
 
 fn name_suspects(timeline: &Timeline, findings: &[Finding], times: &[RankTimes], blame: &mut Blame) -> Result<()> {
@@ -234,10 +144,6 @@ fn lateness(finding: &Finding) -> Option<Late> {
     Some(Late { track: one.track, excess: (one.own_excess() + one.stalled()).max(compute_excess), compute_excess })
 }
 
-fn stalled_share(one: &Standing) -> f64 {
-    one.stalled().as_f64() / (one.own_time - one.stalled()).max(Nanos(1)).as_f64()
-}
-
 /// By whichever costs more.
 fn kind_of_slow(one: &Standing) -> Lateness {
     if one.stalls.len() >= MIN_STALLS && one.stalled() > one.own_excess() {
@@ -245,14 +151,6 @@ fn kind_of_slow(one: &Standing) -> Lateness {
     } else {
         Lateness::Steady
     }
-}
-
-/// Of the intervals from that of its stall number `first`.
-fn factor_from(one: &Standing, first: usize) -> f64 {
-    let stalls = one.stalls[first..].iter().map(|placed| placed.stall);
-    let (own, lost) =
-        (stalls.clone().map(|stall| stall.within.length()).sum::<Nanos>(), stalls.map(|stall| stall.lost).sum());
-    own.as_f64() / (own - lost).max(Nanos(1)).as_f64()
 }
 
 fn name_slow_stages(timeline: &Timeline, window: Span, times: &[RankTimes], blame: &mut Blame) {
@@ -275,109 +173,5 @@ fn name_slow_stages(timeline: &Timeline, window: Span, times: &[RankTimes], blam
             excess: factor - 1.0,
             healing,
         });
-    }
-}
-
-fn ranks_where(timeline: &Timeline, findings: &[Finding], is_wanted: impl Fn(&Finding) -> bool) -> Vec<Rank> {
-    timeline
-        .tracks
-        .iter()
-        .zip(findings)
-        .filter(|(_, finding)| is_wanted(finding))
-        .map(|(track, _)| track.rank)
-        .collect()
-}
-
-fn note_the_rest(timeline: &Timeline, findings: &[Finding], clearest: &[&Standing], blame: &mut Blame) {
-    let (mut unsure, mut on_slow_cores) = (Vec::new(), Vec::new());
-    for (track, finding) in findings.iter().enumerate() {
-        match *finding {
-            Finding::Cleared(factor) => blame.clear(track, factor),
-            Finding::Unsure(one) => unsure.push(one),
-            Finding::OnSlowCore(factor) => on_slow_cores.push((timeline.tracks[track].rank, factor)),
-            _ => {}
-        }
-    }
-    if let Some(one) = unsure.into_iter().max_by(|a, b| a.own.factor.total_cmp(&b.own.factor)) {
-        blame.doubt(within_the_noise(timeline, one));
-    }
-    if let Some(factor) = on_slow_cores.iter().map(|&(_, factor)| factor).reduce(f64::max) {
-        blame.doubt(format!(
-            "the own work of {} took up to {factor:.2} times its peers', and not steadily. A CPU's cores differ that much \
-             where they are shared, or their frequency varies. Capture on a quiet host, with each rank bound to a core",
-            rank_list(on_slow_cores.iter().map(|&(rank, _)| rank))
-        ));
-    }
-    let busier = ranks_where(timeline, findings, |finding| matches!(finding, Finding::MoreWork));
-    blame.in_doubt |= !busier.is_empty();
-    blame.warnings.extend((!busier.is_empty()).then_some(Warning::MoreWork(busier)));
-
-    let is_unnamed = |one: &&&Standing| matches!(findings[one.track], Finding::Cleared(_) | Finding::Unsure(_));
-    let mut stalled: Vec<&&Standing> =
-        clearest.iter().filter(is_unnamed).filter(|one| stalled_share(one) >= NOTED_STALL_SHARE).collect();
-    stalled.sort_by_key(|one| std::cmp::Reverse(one.stalled()));
-    stalled.into_iter().take(MAX_NOTES).for_each(|one| note_stalls(timeline, one, clearest, blame));
-}
-
-fn note_stalls(timeline: &Timeline, one: &Standing, clearest: &[&Standing], blame: &mut Blame) {
-    let (rank, length) = (timeline.tracks[one.track].rank, one.stalled());
-    match stalls::pattern(one, clearest) {
-        Some(Pattern::StartUp(intervals)) if 2 * intervals >= one.intervals.len() => blame.doubt(format!(
-            "rank {rank} lost {length} in the first {intervals} of {}, and then recovered. If that was warm-up, capture later steps",
-            counted(one.intervals.len(), "step")
-        )),
-        Some(Pattern::StartUp(intervals)) => {
-            blame.start_up_ends = blame.start_up_ends.max(Some(one.stalls[intervals - 1].period.end));
-            blame.warnings.push(Warning::StartUp { rank, length });
-        }
-        _ => {
-            let step = one.stalls.iter().max_by_key(|placed| placed.stall.lost).and_then(|placed| placed.step);
-            blame.warnings.push(Warning::SingleStall { rank, length, step });
-        }
-    }
-}
-
-fn within_the_noise(timeline: &Timeline, one: &Standing) -> String {
-    let (track, times) = (&timeline.tracks[one.track], one.own.times_as_long_to_tell());
-    let capture = match timeline.step_source {
-        StepSource::Repetition => format!("a capture {times} times as long"),
-        _ => format!("a capture of {} steps", track.steps.len() as f64 * times),
-    };
-    format!(
-        "rank {}'s own work took {:.2} times its peers', which is within the noise. If it stays that slow, {capture} will name it",
-        track.rank, one.own.factor
-    )
-}
-
-fn note_fast_ranks(timeline: &Timeline, groups: &[Vec<Standing>], blame: &mut Blame) {
-    let is_fast = |one: &Standing| one.own.is_significant() && one.own.factor * (1.0 + slow_share(timeline, one)) < 1.0;
-    blame.warnings.extend(groups.iter().flatten().any(is_fast).then_some(Warning::MostRanksSlow));
-}
-
-fn why_unjudged(timeline: &Timeline, records: &[GroupRecord], lacks_peers: bool) -> String {
-    if records.iter().all(|group| group.collectives + group.pair_exchanges == 0) {
-        return "no collective was matched".to_owned();
-    }
-    if lacks_peers {
-        let remedy = match timeline.lacks_ranks() {
-            true => "Give every rank's file",
-            false if records.iter().all(|group| group.collectives == 0) || !timeline.has_unplaced_traffic() => {
-                "Profile with 2 or more data- or tensor-parallel ranks"
-            }
-            false => "Record the groups, so that its stages are known",
-        };
-        return format!(
-            "no other rank is known to do the same work. Among ranks that send to each other, as a pipeline's do, a slow \
-             rank looks like a heavy stage. {remedy}"
-        );
-    }
-    match timeline.step_source {
-        StepSource::EveryRank => format!(
-            "one whole step cannot tell a slow rank from a heavy batch. Capture {ADVISED_STEPS} steps or more, the same on every rank"
-        ),
-        _ => format!(
-            "too few collectives make all ranks that do the same work wait, and not every rank marks its steps. Capture \
-             {ADVISED_STEPS} steps or more, and mark them with `profiler.step()` or an NVTX range named `step N`"
-        ),
     }
 }
