@@ -167,3 +167,16 @@ fn a_collective_that_one_rank_never_entered_stays_unmatched_and_whole() {
         assert!(["groups_undecided", "damaged_events", "clock_stepped"].iter().all(|kind| !warns(&found, kind)));
     }
 }
+
+/// Two tensor-parallel pairs keep pace, until one is held up for a moment. The files name no host.
+#[test]
+fn groups_that_only_keep_pace_show_no_step() {
+    let mut job = Job::new(4, 1);
+    for step in 0..48 {
+        (2..4).for_each(|rank| job.idle(rank, if step == 20 { 200 * US } else { 0 }));
+        (0..4).for_each(|rank| job.compute(rank, 400 * US));
+        [[0, 1], [2, 3]].iter().for_each(|pair| job.blocking(ALL_REDUCE, pair, 150 * US));
+    }
+    let found = analysis(Traces::new(&job).save().path(), &[]);
+    assert!(!warns(&found, "clock_stepped"), "{}", found["warnings"]);
+}

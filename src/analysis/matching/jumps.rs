@@ -60,6 +60,8 @@ type Run = Vec<Positions>;
 
 pub struct Followed<'a> {
     pub pair: LanePair<'a>,
+    /// As the pair's, but over all that was followed. A few windows of a short lane may agree by chance.
+    pub noise: Nanos,
     pub jumps: Vec<Jump>,
     /// The times, on the first lane's clock, through which the offset held.
     pub steady: Vec<Span>,
@@ -130,11 +132,15 @@ impl<'a> LanePair<'a> {
     pub fn follow(self) -> Option<Followed<'a>> {
         let runs = self.runs();
         let followed: usize = runs.iter().map(Vec::len).sum();
+        let changes =
+            runs.iter().flat_map(|run| run.windows(2)).map(|at| (self.offset(at[1]) - self.offset(at[0])).abs());
+        let noise = quantile_of(changes, 0.75).unwrap_or(self.noise);
         let runs = self.confirmed(runs);
         let jumps = runs.windows(2).map(|runs| self.jump(&runs[0], &runs[1])).collect();
         let span = |run: &Run| Span { start: self.ends(run[0])[0], end: self.ends(run[run.len() - 1])[0] };
         (2 * followed >= self.lanes[0].len().min(self.lanes[1].len())).then(|| Followed {
             pair: self,
+            noise,
             jumps,
             steady: runs.iter().map(span).collect(),
         })

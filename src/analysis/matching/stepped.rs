@@ -15,6 +15,8 @@ use crate::units::{Nanos, Span};
 const MAX_JUMPS: usize = 8;
 /// Each round corrects the clocks next to those of the last. Files that name no host have a clock each.
 const MAX_ROUNDS: usize = 16;
+/// A rank with a clock of its own may share its host with those this near to it.
+const HOST_REACH: usize = 7;
 /// How many pairs of lanes are tried, beyond those of successive clocks. This bounds the time for unlinked hosts.
 const MAX_TRIALS: usize = 1 << 16;
 /// Ends that agree within `TIGHT`, but not `STRICT`, show one group only in lanes this long.
@@ -83,7 +85,7 @@ fn links(lanes: &[Vec<Lane>]) -> Vec<Vec<Followed<'_>>> {
         if pairs.is_empty() || (apart > 1 && trials > MAX_TRIALS) {
             break;
         }
-        let found: Vec<_> = pairs.par_iter().map(|&(a, b)| common_lanes(&lanes[a], &lanes[b])).collect();
+        let found: Vec<_> = pairs.par_iter().map(|&(a, b)| common_lanes(lanes, a, b)).collect();
         for ((a, b), link) in pairs.into_iter().zip(found).filter(|(_, link)| !link.is_empty()) {
             sets.join(a, b);
             links.push(link);
@@ -92,12 +94,17 @@ fn links(lanes: &[Vec<Lane>]) -> Vec<Vec<Followed<'_>>> {
     links
 }
 
-fn common_lanes<'a>(of_one: &'a [Lane], of_other: &'a [Lane]) -> Vec<Followed<'a>> {
-    let followed = of_other.iter().filter_map(|lane| {
-        let pair = best_pair(lane, of_one)?;
+fn common_lanes(lanes: &[Vec<Lane>], one: usize, other: usize) -> Vec<Followed<'_>> {
+    let is_lone_rank = lanes[other].windows(2).all(|pair| pair[0].track == pair[1].track);
+    let reach = if is_lone_rank { HOST_REACH } else { 0 };
+    let of_host = &lanes[other.saturating_sub(reach)..lanes.len().min(other + reach + 1)];
+    let followed = lanes[other].iter().filter_map(|lane| {
+        let pair = best_pair(lane, &lanes[one])?;
         // Lanes that end far closer with others of their own host may just keep pace with each other.
-        let is_own_closer = || best_pair(lane, of_other).is_some_and(|own| pair.noise > tight::bar(own.noise));
-        (is_recorded(pair.lanes) || pair.noise <= STRICT || !is_own_closer()).then(|| pair.follow())?
+        let is_own_closer =
+            |noise| of_host.iter().filter_map(|own| best_pair(lane, own)).any(|own| noise > tight::bar(own.noise));
+        let is_one_group = |noise| is_recorded(pair.lanes) || noise <= STRICT || !is_own_closer(noise);
+        is_one_group(pair.noise).then(|| pair.follow())?.filter(|followed| is_one_group(followed.noise))
     });
     followed.filter(|followed| followed.jumps.len() <= MAX_JUMPS).collect()
 }
