@@ -6,7 +6,7 @@ use super::steps::Steps;
 use super::sweep::{RankTimes, Spent};
 use crate::stats::median;
 use crate::text::{counted, percent, rank_list};
-use crate::trace::{Timeline, Warning};
+use crate::trace::{StepSource, Timeline, Warning};
 use crate::units::{Nanos, Span};
 
 /// Healthy jobs lose a few percent to jitter.
@@ -38,10 +38,12 @@ pub fn find(timeline: &Timeline, steps: &Steps, times: &[RankTimes], window: Spa
     };
     let total = periods.iter().map(|period| period.length).sum::<Nanos>().max(Nanos(1));
     let usual_transfer = median(periods.iter().map(Period::transfer))?;
+    let usual_length = median(periods.iter().map(|period| period.length))?;
     let losses: [&dyn Fn(&Period) -> Nanos; 3] = [
         &Period::unevenness,
         &|period| if timeline.records_compute() { period.idle() } else { Nanos::ZERO },
-        &|period| period.transfer().since(usual_transfer),
+        // A wait that merely falls on the other side of a step's border makes no step longer.
+        &|period| period.transfer().since(usual_transfer).min(period.length.since(usual_length)),
     ];
     let (cause, lost) =
         losses.iter().map(|loss| periods.iter().map(loss).sum::<Nanos>()).enumerate().max_by_key(|(_, lost)| *lost)?;
@@ -97,8 +99,11 @@ impl RankPeriod {
 fn of_steps(timeline: &Timeline, times: &[RankTimes], window: Span, usual: Nanos) -> Vec<Period> {
     let mut steps: BTreeMap<u64, Vec<RankPeriod>> = BTreeMap::new();
     for (index, (track, times)) in timeline.tracks.iter().zip(times).enumerate() {
+        // A step that the rank did not mark itself may have begun before its record.
+        let first = track.events.loaded().first().filter(|_| timeline.step_source != StepSource::EveryRank);
+        let from = first.map(|event| timeline.aligned(track, event.span).start - usual.scaled(MIN_IDLE_SHARE));
         for (mark, (period, spent)) in track.steps.iter().zip(times.steps()) {
-            if timeline.is_evidence(track, period, window) {
+            if timeline.is_evidence(track, period, window) && from <= Some(period.start) {
                 steps.entry(mark.number).or_default().push(RankPeriod::new(
                     index,
                     times,

@@ -5,8 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::support::cluster::{Layout, exports};
+use crate::support::job::Kernel;
 use crate::support::marked::*;
-use crate::support::{Outcome, analysis, assert_near, column, reference, skewbench};
+use crate::support::{Outcome, US, analysis, assert_near, column, gloo, reference, skewbench};
 
 fn json_of(words: &str, paths: &[&Path]) -> Value {
     serde_json::from_str(&Outcome::of(skewbench().args(words.split(' ')).args(paths).arg("--json")).text()).unwrap()
@@ -69,4 +70,23 @@ fn a_real_capture_of_one_step_has_one() {
     let dlrm = reference("traces/kineto-dlrm-8rank");
     let compared = json_of("compare", &[&dlrm, &dlrm]);
     assert_eq!(json!([compared["iterations"], compared["metrics"][0]["a"]]), json!([[1, 1], 14_455_000]));
+}
+
+#[test]
+fn kernels_of_a_side_stream_do_not_hide_the_repetition() {
+    let layout = Layout { tp: 2, dp: 2, pp: 2, per_host: 4 };
+    let mut job = layout.train(layout.empty(1), |_, _| 1.0);
+    let ticks = (0..job.length() as i64).step_by(1_700_000);
+    let side = ticks.map(|start| Kernel { name: "copy_kernel".to_owned(), stream: 999, start, end: start + 30 * US });
+    job.ranks.iter_mut().for_each(|kernels| kernels.extend(side.clone()));
+    assert_eq!(column(&analysis(exports(&job).path(), &[])["steps"], "marked"), json!([false; 24].to_vec()));
+}
+
+#[test]
+fn the_last_step_of_two_ranks_lies_between_theirs() {
+    let mut job = layered(2, 3, 1, NO_FAULT);
+    job.compute(0, 4_000 * US);
+    let lengths = [0, 1].map(|rank| (job.ranks[rank].last().unwrap().end - job.step_starts[2][rank]) as f64);
+    let found = analysis(gloo::save(&job, &[], true).path(), &[]);
+    assert_near(&found["steps"][2]["duration_ns"], (lengths[0] + lengths[1]) / 2.0, 0.001);
 }

@@ -217,3 +217,22 @@ fn a_record_that_is_cut_short_is_not_healthy() {
         [json!(["healthy", []]), json!(["undecided", []])]
     );
 }
+
+#[test]
+fn steps_that_slow_transfers_lengthen_are_lost_time() {
+    let mut job = Job::new(4, 1);
+    for step in 0..12 {
+        job.begin_step();
+        (0..4).for_each(|rank| job.compute(rank, 10 * MS));
+        job.blocking(ALL_REDUCE, &job.everyone(), if step % 4 == 2 { 12 * MS } else { 2 * MS });
+    }
+    assert!(message(&judged(&job), "time_lost").contains("transfers are slow for all ranks"));
+}
+
+#[test]
+fn a_record_that_begins_within_an_unmarked_step_loses_no_time() {
+    let mut job = pipeline(4, 4, 1, NO_FAULT);
+    job.step_starts.clear();
+    job.ranks[4].drain(..5);
+    assert_eq!(outcome(&judged(&job)), json!(["healthy", []]));
+}

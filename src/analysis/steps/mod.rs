@@ -3,6 +3,8 @@
 mod join;
 mod repetition;
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use rayon::prelude::*;
 
@@ -18,7 +20,7 @@ pub struct Step {
     pub number: u64,
     pub start: Nanos,
     /// In a proxy, whose ranks begin it together, the slowest rank's. In a profile, until ranks begin the next on
-    /// average, and for the last step the median rank's.
+    /// average, and for the last step the median of the ranks'.
     pub duration: Nanos,
     /// From when the first rank's events begin. In a proxy until the last rank's end, and in a profile until the next step.
     pub extent: Span,
@@ -76,11 +78,14 @@ fn of_profile(timeline: &Timeline) -> Vec<Step> {
         }
     }
     parts.sort_by_key(|&(number, ..)| number);
+    let first = parts.first().map(|&(number, ..)| number);
     let step = |parts: &[(u64, Span, Span)]| {
+        let lengths = parts.iter().map(|(_, marked, _)| marked.length());
         Some(Step {
             number: parts[0].0,
             start: mean_time(parts.iter().map(|(_, marked, _)| marked.start))?,
-            duration: median(parts.iter().map(|(_, marked, _)| marked.length()))?,
+            // Ranks start their profilers apart, which lengthens the first step of the early ones.
+            duration: if Some(parts[0].0) == first { median(lengths)? } else { middle(lengths)? },
             extent: parts.iter().map(|&(.., period)| period).reduce(Span::union)?,
             is_whole: parts.len() == timeline.tracks.len(),
         })
@@ -100,6 +105,12 @@ fn of_profile(timeline: &Timeline) -> Vec<Step> {
 fn mean_time(times: impl ExactSizeIterator<Item = Nanos> + Clone) -> Option<Nanos> {
     let (first, count) = (times.clone().next()?, times.len());
     Some(first + times.map(|time| time - first).sum::<Nanos>().scaled(1.0 / count as f64))
+}
+
+/// Halfway between the two medians. The lower alone is short by much among a few ranks.
+fn middle(lengths: impl Iterator<Item = Nanos> + Clone) -> Option<Nanos> {
+    let (lower, Reverse(upper)) = (median(lengths.clone())?, median(lengths.map(Reverse))?);
+    Some((lower + upper).scaled(0.5))
 }
 
 fn of_proxy(timeline: &Timeline) -> Result<Vec<Step>> {
