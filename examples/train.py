@@ -1,7 +1,7 @@
 """A small DDP job on the CPU, over Gloo, that profiles itself. One rank's storage can be made slow.
 
-    torchrun --nproc-per-node 4 examples/train.py --slow-rank 2 --out traces
-    skewbench analyze traces
+torchrun --nproc-per-node 4 examples/train.py --slow-rank 2 --out traces
+skewbench analyze traces
 """
 
 import argparse

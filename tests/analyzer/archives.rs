@@ -207,3 +207,17 @@ fn unpacking_is_bounded() {
     let nested = (0..5).fold(flat(), |files, _| one("a.zip", zip(&files)));
     run(&nested, "analyze a.zip").refuses(&["no file in a.zip"]);
 }
+
+#[test]
+fn an_archive_beside_traces_is_named_and_not_opened() {
+    let folder = TempDir::new().unwrap();
+    let files = [flat(), one("older.zip", zip(&flat()))].concat();
+    files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+    let found = analysis(folder.path(), &[]);
+    assert_eq!(found["ranks"].as_array().unwrap().len(), 4);
+    assert!(
+        found["warnings"].to_string().contains("older.zip: an archive beside other inputs"),
+        "{}",
+        found["warnings"]
+    );
+}

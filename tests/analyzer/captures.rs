@@ -146,3 +146,14 @@ fn one_file_of_many_names_the_missing_ranks() {
     nsys::write(&first, &job(1), &[0], 0);
     assert_warning(&analysis(first, &[]), "missing_ranks", &["rank 0 is with ranks that have no file"]);
 }
+
+#[test]
+fn hosts_that_ran_at_other_times_and_fit_only_roughly_name_nobody() {
+    let of_seed = |seed| lockstep(4, 20, seed, |rank, _| if rank == 1 { 14 * MS } else { 10 * MS });
+    let folder = TempDir::new().unwrap();
+    save(folder.path(), "early", &of_seed(1), &[0, 1], None, 0);
+    save(folder.path(), "late", &of_seed(2), &[2, 3], None, 600 * SECOND);
+    let found = analysis(folder.path(), &[]);
+    assert_warning(&found, "several_captures", &["ranks 2, 3", "may be of different captures"]);
+    assert_eq!(json!([found["verdict"], found["stragglers"]]), json!(["undecided", []]));
+}

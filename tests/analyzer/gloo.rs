@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::support::cluster::assert_groups;
 use crate::support::gloo::save;
 use crate::support::job::{ALL_REDUCE, Job};
+use crate::support::kineto::file;
 use crate::support::marked::*;
 use crate::support::{MS, Outcome, analysis, assert_near, column, skewbench};
 
@@ -62,5 +63,31 @@ fn a_peer_is_a_position_in_the_pipelines_group() {
             unshaped["warnings"].to_string().contains("record_shapes=True")
                 && unshaped["stragglers"].as_array().unwrap().len() <= 1
         );
+    }
+}
+
+#[test]
+fn a_cpu_that_is_a_little_slow_is_named_only_if_it_is_steady() {
+    let with = |factor: f64, wavering: f64| {
+        let core =
+            |rank: usize, step: usize| 1.0 + wavering * fastrand::Rng::with_seed((step << 8 | rank) as u64).f64();
+        let job = layered(4, 30, 1, &|rank, step| (core(rank, step) * if rank == 1 { factor } else { 1.0 }, 0));
+        analysis(save(&job, &[], true).path(), &[])
+    };
+    let unsteady = with(1.2, 0.25);
+    assert_eq!(outcome(&unsteady), json!(["undecided", []]));
+    assert!(message(&unsteady, "too_little_evidence").contains("bound to a core"));
+    for found in [with(1.2, 0.0), with(1.5, 0.25)] {
+        assert_eq!(outcome(&found), json!(["straggler", [1]]));
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_short_is_no_hang_and_no_slow_rank() {
+    for percent in [30, 55, 90] {
+        let folder = save(&layered(4, 12, 1, NO_FAULT), &[], true);
+        let (path, text) = (file(folder.path(), 2), std::fs::read_to_string(file(folder.path(), 2)).unwrap());
+        std::fs::write(path, &text[..text.len() * percent / 100]).unwrap();
+        assert_eq!(outcome(&analysis(folder.path(), &[])), json!(["undecided", []]), "{percent}%");
     }
 }

@@ -162,8 +162,8 @@ pub fn read(database: &Database, session: &Session) -> Result<(Vec<Member>, Dama
     Ok((members, damage))
 }
 
-/// Only the demangled name has the namespace. The short one serves where the other hides the name behind a return
-/// type, or NCCL's behind a namespace.
+/// Only the demangled name has the namespace. The short one serves where the other does not end in it, or hides
+/// NCCL's behind a namespace.
 fn kernel([short, demangled]: [Option<&str>; 2]) -> Kernel {
     let plain = Kernel::named(short.unwrap_or(""), 0);
     let full = Kernel::named(&demangled.unwrap_or("").replace("<unnamed>::", ""), 0);
@@ -180,7 +180,7 @@ mod tests {
         for (short, demangled, expected) in [
             ("fill", Some("void lib::inner::fill<(int)8>(int *)"), "lib::inner::fill"),
             ("norm", Some("void at::native::<unnamed>::norm<float>(int)"), "at::native::norm"),
-            ("kernel", Some("std::enable_if<!T7, void>::type gemvx::kernel<int>(T13)"), "kernel"),
+            ("kernel", Some("std::enable_if<!T7, void>::type gemvx::kernel<int>(T13)"), "gemvx::kernel"),
             ("ncclDevKernel_SendRecv", Some("ncclDevKernel_SendRecv(Args<4096>)"), "ncclDevKernel_SendRecv"),
             ("gemm", None, "gemm"),
         ] {

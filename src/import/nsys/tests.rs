@@ -1,7 +1,10 @@
 //! What is imported from small exports. Each has two processes, with a GPU each.
 
+use std::path::PathBuf;
+
 use rusqlite::Connection;
 
+use crate::import::Inputs;
 use crate::trace::{Timeline, Track, Warning};
 use crate::units::{OpKind, Rank};
 
@@ -59,14 +62,14 @@ impl Rows {
         Self(self.0 + sql + ";")
     }
 
-    fn try_load(self) -> anyhow::Result<Timeline> {
+    fn read_with(self, read: impl Fn(&[PathBuf]) -> anyhow::Result<Timeline>) -> anyhow::Result<Timeline> {
         let file = tempfile::NamedTempFile::new().unwrap();
         Connection::open(file.path()).unwrap().execute_batch(&format!("{TABLES} {}", self.0)).unwrap();
-        super::load(&[file.path().to_owned()])
+        read(&[file.path().to_owned()])
     }
 
     fn load(self) -> Timeline {
-        self.try_load().unwrap()
+        self.read_with(super::load).unwrap()
     }
 }
 
@@ -171,7 +174,10 @@ fn graphs_are_gaps_and_the_remedy_is_given() {
     assert_eq!(gaps(&timeline.tracks[1]), [(4001, 4700), (5000, 6000)]);
     assert!(warns(&timeline, "hidden_kernels") && !warns(&job().load(), "hidden_kernels"));
 
-    let error = graph(Rows::default().kernel("gemm", 0, 1, 2), "5, 9").try_load().err().unwrap();
+    let error = graph(Rows::default().kernel("gemm", 0, 1, 2), "5, 9")
+        .read_with(|files| Inputs::find(files)?.timeline())
+        .err()
+        .unwrap();
     assert!(error.to_string().contains("--cuda-graph-trace=node"), "{error}");
 }
 
