@@ -24,6 +24,8 @@ const EVENT_COUNT_TOLERANCE: f64 = 0.02;
 const MIN_TELLING_KERNELS: usize = 3;
 /// Steps' lengths differ by less than this share, and those of the parts of one by more.
 const EVEN_LENGTH_TOLERANCE: f64 = 0.03;
+/// A repeat is preferred to its multiples unless it is this many times as uneven.
+const MAX_UNEVENNESS_FACTOR: f64 = 3.0;
 /// Three quarters of the steps take between so many times less and more than the median one.
 const MAX_LENGTH_FACTOR: f64 = 2.0;
 
@@ -133,10 +135,15 @@ fn work_done(track: &Track, anchor: &Series) -> Vec<Nanos> {
 
 /// The least multiple of `stride` whose repeats always take about the same time.
 fn evenest_multiple(ends: &[Nanos], stride: usize) -> usize {
+    if unevenness(ends, stride) <= MAX_UNEVENNESS_FACTOR * EVEN_LENGTH_TOLERANCE {
+        return stride;
+    }
     let multiples = (stride..=(ends.len() / MIN_REPEATS).min(MAX_STRIDE)).step_by(stride);
     let all: Vec<(usize, f64)> = multiples.map(|stride| (stride, unevenness(ends, stride))).collect();
     let least = all.iter().map(|&(_, unevenness)| unevenness).fold(f64::INFINITY, f64::min);
-    all.iter().find(|(_, unevenness)| *unevenness <= 3.0 * least).map_or(stride, |&(stride, _)| stride)
+    all.iter()
+        .find(|(_, unevenness)| *unevenness <= MAX_UNEVENNESS_FACTOR * least)
+        .map_or(stride, |&(stride, _)| stride)
 }
 
 fn lengths(times: &[Nanos], stride: usize) -> impl Iterator<Item = f64> + Clone {

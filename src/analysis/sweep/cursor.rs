@@ -172,7 +172,7 @@ impl<'a> Cursor<'a> {
         self.latest_end = self.latest_end.max(span.end);
         self.boundaries += u32::from(op.kind == OpKind::Boundary);
         let borders_before =
-            self.times.as_ref().map_or(self.boundaries, |times| times.borders_before(span.start) as u32);
+            self.times.as_mut().map_or(self.boundaries, |times| times.borders_before(span.start) as u32);
         let computing = span.start < self.busy_until;
         let yet_to_come = if self.times.is_some() { self.busy_until - span.start } else { self.latest_overrun };
         let overrun = if computing { self.overrun - yet_to_come } else { self.overrun };

@@ -24,16 +24,21 @@ pub struct RankTimes {
     pub idle: Vec<Span>,
     /// From its first event or step to the end of what it has done.
     pub extent: Option<Span>,
+    passed: usize,
 }
 
 impl RankTimes {
     pub fn new(borders: Vec<Nanos>) -> Self {
         let extent = borders.first().map(|&first| Span { start: first, end: first });
-        Self { spent: vec![Spent::default(); borders.len() + 1], borders, idle: Vec::new(), extent }
+        Self { spent: vec![Spent::default(); borders.len() + 1], borders, idle: Vec::new(), extent, passed: 0 }
     }
 
-    pub fn borders_before(&self, time: Nanos) -> usize {
-        self.borders.partition_point(|&border| border <= time)
+    /// Times come nearly in order, so this walks from the last answer.
+    #[inline]
+    pub fn borders_before(&mut self, time: Nanos) -> usize {
+        self.passed += self.borders[self.passed..].iter().take_while(|&&border| border <= time).count();
+        self.passed -= self.borders[..self.passed].iter().rev().take_while(|&&border| border > time).count();
+        self.passed
     }
 
     /// Each step's period, and what was spent in it.
