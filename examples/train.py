@@ -1,6 +1,6 @@
 """A small DDP job on the CPU, over Gloo, that profiles itself. One rank's storage can be made slow.
 
-torchrun --nproc-per-node 4 examples/train.py --slow-rank 2 --out traces
+torchrun --nproc-per-node 2 examples/train.py --slow-rank 1 --out traces
 skewbench analyze traces
 """
 
