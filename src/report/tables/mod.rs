@@ -192,6 +192,7 @@ impl<'a> Run<'a> {
             .time("caused_wait_ns", |straggler| Some(straggler.cost?.wait))
             .float("slowdown", |straggler| Some(straggler.cost?.slowdown))
             .bool("simulated", |_| self.timeline.simulated)
+            .int("from_step", |straggler| straggler.from_step)
             .list(sink, &self.findings.stragglers)
     }
 
