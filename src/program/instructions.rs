@@ -38,6 +38,9 @@ pub struct Instruction {
     /// Earlier instructions, on other streams, that must end before this one starts.
     pub after: Vec<InstructionId>,
     pub action: Action,
+    /// Of communication whose time is known: how long after its last member's start it ends on this rank. A simulation
+    /// takes that in place of its network's. All members have one, or none has.
+    pub recorded_transfer: Option<Nanos>,
 }
 
 /// A point in the building of a `Program`: all that an instruction issued there would wait for.
@@ -145,9 +148,9 @@ impl Program {
         let mut new_ids = vec![first; order.len()];
         (start..).zip(&order).for_each(|(id, &at)| new_ids[at] = InstructionId::from(id));
         let new_id = |&id: &InstructionId| usize::from(id).checked_sub(start).map_or(id, |at| new_ids[at]);
-        for Instruction { stream, after, action } in order.into_iter().map(|at| written[at].clone()) {
-            self.streams[stream].overlaps |= stream != COMPUTE_STREAM;
-            self.instructions.push(Instruction { stream, after: after.iter().map(new_id).collect(), action });
+        for old in order.into_iter().map(|at| written[at].clone()) {
+            self.streams[old.stream].overlaps |= old.stream != COMPUTE_STREAM;
+            self.instructions.push(Instruction { after: old.after.iter().map(new_id).collect(), ..old });
         }
         self.frontier = distinct(self.frontier.iter().chain(&other_frontier).map(new_id));
     }
@@ -162,15 +165,16 @@ impl Program {
 
     fn push(&mut self, stream: ProgramStreamId, action: Action) -> InstructionId {
         let after = self.frontier.iter().copied().filter(|&id| self.instructions[id].stream != stream).collect();
-        self.instructions.push_and_get_key(Instruction { stream, after, action })
+        self.instructions.push_and_get_key(Instruction { stream, after, action, recorded_transfer: None })
     }
 
     /// The same instructions, each waiting for the one before.
     pub fn serial(mut self) -> Self {
         self.streams.iter_mut().for_each(|stream| stream.overlaps = false);
         self.frontier.clear();
-        for Instruction { stream, action, .. } in std::mem::take(&mut self.instructions) {
-            self.frontier = vec![self.push(stream, action)];
+        for Instruction { stream, action, recorded_transfer, .. } in std::mem::take(&mut self.instructions) {
+            let id = self.push(stream, action);
+            (self.instructions[id].recorded_transfer, self.frontier) = (recorded_transfer, vec![id]);
         }
         self
     }
