@@ -121,12 +121,18 @@ impl Engine {
     fn transfer(&mut self, at: SyncPointId, comm: TemplateComm) {
         let point = &mut self.sync_points[at];
         let time = (point.transfer_time)(comm.kind, point.most_bytes);
-        let end = point.latest_start + time + time.scaled(self.noise.transfer * self.random.f64());
+        let start = point.latest_start;
+        let end = start + time + time.scaled(self.noise.transfer * self.random.f64());
         (point.arrived, point.latest_start, point.most_bytes) = (0, Nanos::MIN, 0);
         let mut shortest = Nanos::MAX;
         for &member in &point.members {
-            let span = self.ranks[member].spans.last_mut().expect("it has arrived");
-            span.end = end + Nanos::from_f64(self.noise.end_spread_us * 1e3 * self.random.f64());
+            let SimulatedRank { template, spans, .. } = &mut self.ranks[member];
+            let action = template[spans.len() - 1].action;
+            let span = spans.last_mut().expect("it has arrived");
+            span.end = match action {
+                TemplateAction::Communicate(TemplateComm { recorded_transfer: Some(own), .. }) => start + own,
+                _ => end + Nanos::from_f64(self.noise.end_spread_us * 1e3 * self.random.f64()),
+            };
             shortest = shortest.min(span.length());
         }
         if point.members[0] == SimulatedRankId(0) {

@@ -38,6 +38,14 @@ pub fn bubble(source: &dyn ProgramSource) -> Result<Nanos> {
     Ok(end.since(source.program(Rank::ROOT).compute_time()))
 }
 
+/// Of the first iteration, with no noise and no faults.
+pub fn iteration_time(source: &dyn ProgramSource, network: &Network) -> Result<Nanos> {
+    let (templates, ranks, faults) = (Pool::new(), (0..source.world_size()).into_par_iter(), Injections::default());
+    let programs = ranks.map(Rank).map(|rank| RankProgram::new(rank, &source.program(rank), &templates)).collect();
+    let mut engine = Engine::new(programs, |ranks| network.transfer_time(ranks, &faults), NetworkNoise::default(), 0);
+    engine.iterate(Nanos::ZERO, 0, &faults)
+}
+
 /// Equal settings give equal traces, so they name the run.
 fn run_name(summary: &Summary) -> String {
     let settings = json!([summary.versions.skewbench, summary.mode, summary.world_size, summary.flags]);

@@ -71,6 +71,11 @@ impl Route {
 impl Network {
     pub const DEFAULT: &str = "h100-ndr";
 
+    /// The network as a job that uses `library` finds it. Line rates are the same for all.
+    pub fn for_library(self, _library: &str) -> Self {
+        self
+    }
+
     fn host_of(&self, rank: Rank) -> u32 {
         rank.0 / self.ranks_per_node
     }

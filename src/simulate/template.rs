@@ -32,6 +32,7 @@ pub struct TemplateComm {
     pub operations: u8,
     /// What the rank's link carries in its busier direction.
     pub bytes: u64,
+    pub recorded_transfer: Option<Nanos>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -61,7 +62,11 @@ impl RankProgram {
                 }
                 Action::Communicate(comm) => {
                     let slot = |pair| slots.number((comm.group, instruction.stream, pair));
-                    TemplateAction::Communicate(template_comm(rank, comm, program.groups[comm.group], slot))
+                    let comm = template_comm(rank, comm, program.groups[comm.group], slot);
+                    TemplateAction::Communicate(TemplateComm {
+                        recorded_transfer: instruction.recorded_transfer,
+                        ..comm
+                    })
                 }
             };
             let waits_for = instruction.after.iter().copied().chain(last_on_stream[instruction.stream].replace(id));
@@ -90,7 +95,7 @@ fn template_comm(
         }
         _ => (kind, None, (whole as f64 * kind.bus_factor(group.size)).round() as u64),
     };
-    TemplateComm { slot: slot(pair), kind, operations: comm.operations().count() as u8, bytes }
+    TemplateComm { slot: slot(pair), kind, operations: comm.operations().count() as u8, bytes, recorded_transfer: None }
 }
 
 /// Keeps one copy of each distinct value.
