@@ -13,7 +13,7 @@ BACKEND_TABLE += mpi_gpu_hip
 BACKEND_TABLE += oneccl
 
 # feature:binary
-MODE_TABLE := dp:dp fsdp:fsdp dp_pp:hybrid_2d dp_pp_tp:hybrid_3d dp_pp_moe:hybrid_3d_moe netcheck:netcheck
+MODE_TABLE := dp:dp fsdp:fsdp dp_pp:hybrid_2d dp_pp_tp:hybrid_3d dp_pp_moe:hybrid_3d_moe netcheck:netcheck replay:replay
 
 # feature:switch, turned on by <switch>_<config> := 1
 OPTION_TABLE := nvml:WITH_NVML
@@ -36,11 +36,11 @@ column = $(foreach row,$2,$(word $1,$(subst :, ,$(row))))
 
 configs := $(sort $(CONFIGS))
 all_modes := $(call column,1,$(MODE_TABLE))
-all_proxies := $(filter-out netcheck,$(call column,2,$(MODE_TABLE)))
+all_proxies := $(filter-out netcheck replay,$(call column,2,$(MODE_TABLE)))
 # A proxy's other names in bin/<config>/: its loop name, and both names where DLNetBench has them.
 folder = cpp/$(if $(filter hybrid_%,$1),hybrid,data)_parallel
 links = $1_loop $(call folder,$1)/$1 $(call folder,$1)/$1_loop
-all_products := $(all_proxies) $(foreach proxy,$(all_proxies),$(call links,$(proxy))) netcheck skewbench
+all_products := $(all_proxies) $(foreach proxy,$(all_proxies),$(call links,$(proxy))) netcheck replay skewbench
 target_root := $(or $(strip $(CARGO_TARGET_DIR)),target)/configs
 
 # Make keeps the blanks after a value, hence the `strip` wherever a declaration is read.

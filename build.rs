@@ -32,7 +32,7 @@ fn link_otf2() {
 fn link_mpi_gpu_library() {
     println!("cargo::rerun-if-env-changed={LIBRARY}");
     let Ok(library) = std::env::var(LIBRARY) else { return };
-    for proxy in ["dp", "fsdp", "hybrid_2d", "hybrid_3d", "hybrid_3d_moe", "netcheck"] {
+    for proxy in ["dp", "fsdp", "hybrid_2d", "hybrid_3d", "hybrid_3d_moe", "netcheck", "replay"] {
         // No proxy calls it, so the linker would drop it; and a login node may lack the driver.
         for argument in ["-Wl,--allow-shlib-undefined,--push-state,--no-as-needed", &library, "-Wl,--pop-state"] {
             println!("cargo::rustc-link-arg-bin={proxy}={argument}");

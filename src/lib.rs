@@ -25,6 +25,7 @@ mod program;
 mod proxy;
 #[cfg(feature = "python")]
 mod python;
+mod replay;
 mod report;
 mod results;
 mod sets;
@@ -43,5 +44,8 @@ pub use cli::netcheck::main as netcheck_main;
 #[cfg(feature = "mpi_cpu")]
 #[doc(hidden)]
 pub use cli::proxy::main as proxy_main;
+#[cfg(feature = "replay")]
+#[doc(hidden)]
+pub use cli::replay_proxy::main as replay_main;
 #[doc(hidden)]
 pub use workload::Mode;

@@ -148,6 +148,12 @@ impl Span {
         self.start <= other.end && other.start <= self.end
     }
 
+    /// The part of `other` that lies within this, or else the nearer end of this.
+    pub fn nearest_to(self, other: Self) -> Self {
+        let [start, end] = [other.start, other.end].map(|time| time.min(self.end).max(self.start));
+        Self { start, end }
+    }
+
     pub fn later_by(self, time: Nanos) -> Self {
         Self { start: self.start + time, end: self.end + time }
     }

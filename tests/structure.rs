@@ -12,7 +12,7 @@ type Module = Vec<String>;
 const SHARED: [&str; 6] = ["ids", "numbering", "sets", "stats", "text", "units"];
 
 /// What else each may.
-const LAYERS: [(&str, &[&str]); 16] = [
+const LAYERS: [(&str, &[&str]); 17] = [
     ("program", &[]),
     ("workload", &["program"]),
     ("trace", &[]),
@@ -24,6 +24,7 @@ const LAYERS: [(&str, &[&str]); 16] = [
     ("report", &["program", "workload", "trace", "analysis", "energy"]),
     ("results", &["program", "trace"]),
     ("simulate", &["program", "workload", "trace", "results"]),
+    ("replay", &["program", "workload", "trace", "analysis", "simulate"]),
     ("fabric", &["trace"]),
     ("backend", &["program", "trace"]),
     ("executor", &["program", "trace", "backend"]),

@@ -25,6 +25,7 @@ pub mod steps;
 mod stragglers;
 mod sweep;
 mod thresholds;
+pub mod typical_step;
 mod what_if;
 pub mod windows;
 
@@ -93,6 +94,8 @@ pub struct Findings {
     pub skews: Skews,
     pub occurrences: Vec<Occurrence>,
     pub unmatched_events: u64,
+    /// Whether some rank waits for others outside any recorded communication.
+    pub has_unrecorded_waits: bool,
     /// The timeline's, and those of the analysis.
     pub warnings: Vec<Warning>,
 }
@@ -144,6 +147,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         occurrences: worst.finish(skews.kinds.iter().map(|kind| kind.name)),
         skews,
         unmatched_events: totals.unmatched,
+        has_unrecorded_waits: !diagnosis.waiting_unrecorded.is_empty(),
         warnings,
     })
 }

@@ -26,6 +26,20 @@ pub enum TransferChange {
     Takes(Nanos),
 }
 
+impl TransferChange {
+    /// The new length of a transfer, which runs from its last member's start.
+    pub fn applied_to(&self, transfer: Span) -> Nanos {
+        match self {
+            Self::Faster(factor) => transfer.length().scaled(1.0 / factor),
+            Self::FasterFrom(factors) => {
+                let begun = factors.partition_point(|&(from, _)| from <= transfer.start);
+                transfer.length().scaled(1.0 / factors[begun.saturating_sub(1)].1)
+            }
+            &Self::Takes(time) => time,
+        }
+    }
+}
+
 /// The collectives of one group that have one name, size and direction.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TransferKind {

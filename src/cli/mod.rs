@@ -5,6 +5,10 @@ pub mod analyzer;
 pub mod netcheck;
 #[cfg(feature = "mpi_cpu")]
 pub mod proxy;
+mod proxy_name;
+mod replay;
+#[cfg(feature = "replay")]
+pub mod replay_proxy;
 pub mod run;
 mod values;
 pub mod workload;
@@ -12,7 +16,7 @@ pub mod workload;
 use clap::ValueEnum;
 use clap::error::{ContextKind, ContextValue};
 
-use crate::workload::Mode;
+use self::proxy_name::ProxyName;
 
 /// An error that ends the command with the status for wrong usage.
 fn usage(message: impl std::fmt::Display) -> anyhow::Error {
@@ -28,7 +32,7 @@ fn with_better_tip(mut error: clap::Error) -> clap::Error {
     let word = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     let tip = if word(ContextKind::InvalidArg) == "--dp" {
         "the data-parallel degree is what the other degrees leave of the ranks; leave --dp out".to_owned()
-    } else if let Ok(mode) = Mode::from_str(&word(ContextKind::InvalidSubcommand), false) {
+    } else if let Ok(mode) = ProxyName::from_str(&word(ContextKind::InvalidSubcommand), false) {
         let name = mode.name();
         format!(
             "{name} is a program of its own: `mpirun -n 8 {name}`. Without MPI: `skewbench simulate {name} --ranks 8`"

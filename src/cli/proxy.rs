@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use super::run::{self, ComputeKind, RunArgs};
 use super::workload::{WorkloadArgs, hide_other_modes, positional_form};
 use super::{usage, with_better_tip};
-use crate::backend::BackendKind;
+use crate::backend::{BackendKind, World};
 use crate::proxy::{self, ProxySettings};
 use crate::results::Job;
 use crate::units::MIB;
@@ -21,7 +21,14 @@ pub struct ProxyArgs {
     workload: WorkloadArgs,
 
     #[command(flatten)]
-    run: RunArgs,
+    launch: LaunchArgs,
+}
+
+/// What every proxy takes, whatever it sends.
+#[derive(clap::Args, Debug)]
+pub struct LaunchArgs {
+    #[command(flatten)]
+    pub run: RunArgs,
 
     /// The communication library
     #[arg(long, help_heading = run::HEADING, value_name = "NAME", value_enum, env = "SKEWBENCH_BACKEND", hide_env_values = true)]
@@ -32,22 +39,16 @@ pub struct ProxyArgs {
 /// The whole of a proxy's `main`.
 pub fn main(mode: Mode) -> ExitCode {
     let args = ProxyArgs::from_command_line(mode).map_err(Into::into);
-    proxy::main(args.map(|args| (args.settings(), move |ranks| args.job(mode, ranks))))
+    proxy::main(args.map(|args| (args.launch.settings(), move |world: &World| args.job(mode, world.size()))))
 }
 
-impl ProxyArgs {
-    fn job(&self, mode: Mode, ranks: u32) -> anyhow::Result<Box<Job>> {
-        let mut job = self.workload.check(mode, ranks, self.backend.dlnetbench_dtype())?;
+impl LaunchArgs {
+    /// Checks these flags against `job`, and adds them to its own.
+    pub fn complete(&self, mut job: Box<Job>) -> anyhow::Result<Box<Job>> {
         if job.injections.0.iter().any(|injection| injection.host().is_some()) {
             return Err(usage(
                 "a proxy cannot slow a real link; --inject host=H,bandwidth=X is for `skewbench simulate`",
             ));
-        }
-        if self.run.rebalance && mode.has(Axis::Pipeline) {
-            return Err(usage("--rebalance is for dp and fsdp, where a rank has samples of its own; use --live"));
-        }
-        if self.run.rebalance && job.source.mesh.cp > 1 {
-            return Err(usage("--rebalance moves a rank's own samples, and with --cp it shares them; use --live"));
         }
         if !self.run.endless {
             self.run.length.check_reaches(&job.injections)?;
@@ -57,10 +58,10 @@ impl ProxyArgs {
         }
         job.flags.extend(self.run.flags());
         job.flags.insert("backend".to_owned(), self.backend.name().into());
-        Ok(Box::new(job))
+        Ok(job)
     }
 
-    fn settings(&self) -> ProxySettings {
+    pub fn settings(&self) -> ProxySettings {
         let run = &self.run;
         ProxySettings {
             backend: self.backend,
@@ -82,6 +83,19 @@ impl ProxyArgs {
             no_trace: run.no_trace,
         }
     }
+}
+
+impl ProxyArgs {
+    fn job(&self, mode: Mode, ranks: u32) -> anyhow::Result<Box<Job>> {
+        let (job, run) = (self.workload.check(mode, ranks, self.launch.backend.dlnetbench_dtype())?, &self.launch.run);
+        if run.rebalance && mode.has(Axis::Pipeline) {
+            return Err(usage("--rebalance is for dp and fsdp, where a rank has samples of its own; use --live"));
+        }
+        if run.rebalance && job.source.mesh.cp > 1 {
+            return Err(usage("--rebalance moves a rank's own samples, and with --cp it shares them; use --live"));
+        }
+        self.launch.complete(Box::new(job))
+    }
 
     pub fn command_of(mode: Mode) -> clap::Command {
         let (name, traffic, layout) = (mode.name(), mode.preset().description, mode.preset().example);
@@ -101,10 +115,10 @@ impl ProxyArgs {
     fn from_command_line(mode: Mode) -> Result<Self, clap::Error> {
         let mut args = Self::from_arg_matches(&Self::command_of(mode).try_get_matches().map_err(with_better_tip)?)?;
         let program = std::env::args_os().next().unwrap_or_default();
-        args.run.endless |=
-            Path::new(&program).file_name().is_some_and(|name| name.to_string_lossy().ends_with("_loop"));
-        args.run.live |= args.run.rebalance;
-        args.run.length = args.run.length.beside(&args.workload, mode);
+        let run = &mut args.launch.run;
+        run.endless |= Path::new(&program).file_name().is_some_and(|name| name.to_string_lossy().ends_with("_loop"));
+        run.live |= run.rebalance;
+        run.length = run.length.beside(&args.workload, mode);
         Ok(args)
     }
 }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::group::RankGroup;
 use crate::units::{Dtype, OpKind, Rank};
 
 /// Sizes are in elements, and are the whole array on one rank. An array that is shared out among
 /// the members is padded to a multiple of their number.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Traffic {
     AllReduce(u64),
     AllGather(u64),
@@ -24,7 +27,7 @@ pub enum Traffic {
 }
 
 /// Elements to and from each member of a group.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Splits {
     pub send: Vec<u64>,
     pub recv: Vec<u64>,
@@ -33,7 +36,7 @@ pub struct Splits {
 }
 
 /// Traffic in a group. A `Program` is given the group itself, and keeps its id.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Comm<G = RankGroup> {
     pub group: G,
     pub dtype: Dtype,

@@ -18,6 +18,8 @@ mod source;
 pub use comm::{Comm, Splits, Traffic};
 pub use group::{GroupLabel, RankGroup, RankGroupId};
 pub use inject::{Injection, Injections};
-pub use instructions::{Action, COMPUTE_STREAM, InstructionId, InstructionSpans, IssuePoint, Program, ProgramStreamId};
+pub use instructions::{
+    Action, COMPUTE_STREAM, Instruction, InstructionId, InstructionSpans, IssuePoint, Program, ProgramStreamId,
+};
 pub use products::{LayerProducts, Product};
 pub use source::ProgramSource;

@@ -9,13 +9,13 @@ use super::launcher::{self, Launcher};
 use super::settings::ProxySettings;
 use super::setup::Proxy;
 use super::watchdog::{OnHang, Phase, Watchdog};
-use crate::backend::{BackendKind, start_world};
+use crate::backend::{BackendKind, World, start_world};
 use crate::results::Job;
 
-/// `request` is the settings and what makes the job for a number of ranks, or why there are none. Of the ranks
+/// `request` is the settings and what makes the job, or why there are none. All ranks make it together. Of the ranks
 /// that have an error, only one prints it.
 pub fn main(
-    request: Result<(ProxySettings, impl FnOnce(u32) -> Result<Box<Job>>)>,
+    request: Result<(ProxySettings, impl FnOnce(&World) -> Result<Box<Job>>)>,
     on_hang: Option<OnHang>,
     run: impl FnOnce(Proxy) -> Result<(), Stopped>,
 ) -> ExitCode {
@@ -36,7 +36,7 @@ pub fn main(
             };
             let outcome = launcher.map_or(Ok(()), |launcher| launcher.check(world)).and_then(|()| {
                 let (settings, job_on) = agree(world, request)?;
-                run(Proxy { world, job: &*agree(world, job_on(world.size()))?, settings: &settings, watchdog })
+                run(Proxy { world, job: &*agree(world, job_on(world))?, settings: &settings, watchdog })
             });
             watchdog.enter(Phase::Shutdown);
             outcome

@@ -38,7 +38,7 @@ use crate::results;
 use crate::results::Job;
 
 /// `request` is as for `launch::main`.
-pub fn main(request: Result<(ProxySettings, impl FnOnce(u32) -> Result<Box<Job>>)>) -> ExitCode {
+pub fn main(request: Result<(ProxySettings, impl FnOnce(&World) -> Result<Box<Job>>)>) -> ExitCode {
     launch::main(request, None, run)
 }
 

@@ -33,7 +33,7 @@ fn a_ping_pong_runs() {
     };
     let out = Some(out.into());
     let settings = ProxySettings { runs: 3, verify: true, buffer_bytes: 1000, out, ..ProxySettings::default() };
-    assert_eq!(main(Ok((settings, |_| Ok(job())))), ExitCode::SUCCESS);
+    assert_eq!(main(Ok((settings, |_: &World| Ok(job())))), ExitCode::SUCCESS);
 }
 
 #[test]

@@ -19,20 +19,20 @@ const MAX_LISTED_OPS: usize = 40;
 #[derive(Serialize)]
 pub struct PlanReport<'a> {
     schema: u32,
-    mode: &'static str,
+    mode: &'a str,
     model: &'a str,
     layout: Value,
     world_size: u32,
     rank: Rank,
     compute_ns: Nanos,
-    memory_bytes: u64,
+    memory_bytes: Option<u64>,
     /// The part of it that is parameters, gradients and the optimizer's state.
-    state_bytes: u64,
+    state_bytes: Option<u64>,
     volume: Vec<PlannedVolume>,
     ops: Vec<PlannedOp>,
-    warnings: &'a [Warning],
+    pub warnings: &'a [Warning],
     #[serde(skip)]
-    job: &'a Workload,
+    heading: Vec<String>,
 }
 
 /// Listed only when written, since a group can have a million.
@@ -170,34 +170,44 @@ fn volume(program: &Program) -> Vec<PlannedVolume> {
 }
 
 impl<'a> PlanReport<'a> {
-    pub fn new(job: &'a Workload, rank: Rank, warnings: &'a [Warning]) -> Self {
+    pub fn new(job: &'a dyn ProgramSource, rank: Rank, warnings: &'a [Warning]) -> Self {
         let (program, (model, layout)) = (job.program(rank), job.model_and_layout());
-        let memory = MemoryNeed::of(job, rank);
+        let (mode, world_size, compute_ns) = (job.mode(), job.world_size(), program.compute_time());
+        let mut heading = vec![format!("Plan:       {mode}, rank {rank} of {world_size}: {}", job.describe_layout())];
+        heading.extend(job.describe().into_iter().chain([format!("Compute:    {compute_ns}")]));
         Self {
             schema: SCHEMA,
-            mode: job.mode.name(),
+            mode,
             model,
             layout,
-            world_size: job.mesh.world_size(),
+            world_size,
             rank,
-            compute_ns: program.compute_time(),
-            memory_bytes: memory.total(),
-            state_bytes: memory.state,
+            compute_ns,
+            memory_bytes: None,
+            state_bytes: None,
             volume: volume(&program),
             ops: ops(&program, rank),
             warnings,
-            job,
+            heading,
         }
     }
 
+    pub fn of_workload(job: &'a Workload, rank: Rank, warnings: &'a [Warning]) -> Self {
+        let (plan, need) = (Self::new(job, rank, warnings), MemoryNeed::of(job, rank));
+        let (Self { mode, model, world_size, compute_ns, .. }, [memory, state]) =
+            (&plan, [need.total(), need.state].map(Bytes));
+        let Workload { batch_size, seq_len, dtype, reduce_dtype, .. } = job;
+        let heading = vec![
+            format!("Plan:     {mode}, rank {rank} of {world_size}: {}", job.describe_layout()),
+            format!("Model:    {model}, batch {batch_size} x {seq_len} tokens, {dtype}, reduced in {reduce_dtype}"),
+            format!("Compute:  {compute_ns}"),
+            format!("Memory:   about {memory} in the real job, {state} of it for parameters and their state"),
+        ];
+        Self { memory_bytes: Some(memory.0), state_bytes: Some(state.0), heading, ..plan }
+    }
+
     pub fn write(&self, out: &mut impl Write, whole: bool) -> Result<()> {
-        let Self { mode, rank, world_size, job, .. } = self;
-        let (Workload { batch_size, seq_len, dtype, reduce_dtype, .. }, model) = (job, printable(self.model));
-        writeln!(out, "Plan:     {mode}, rank {rank} of {world_size}: {}", job.describe_layout())?;
-        writeln!(out, "Model:    {model}, batch {batch_size} x {seq_len} tokens, {dtype}, reduced in {reduce_dtype}")?;
-        writeln!(out, "Compute:  {}", self.compute_ns)?;
-        let [memory, state] = [self.memory_bytes, self.state_bytes].map(Bytes);
-        writeln!(out, "Memory:   about {memory} in the real job, {state} of it for parameters and their state")?;
+        self.heading.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
         let header = ["group", "operation", "ranks", "count", "size", "bytes"];
         writeln!(
             out,

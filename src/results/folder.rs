@@ -58,9 +58,10 @@ pub fn trace_path(folder: &Path, rank: Rank, world_size: u32) -> PathBuf {
 /// A rank's trace, on disk up to its first iteration.
 pub fn open_trace(folder: &Path, header: &Header, gpu: Option<&GpuRecord>, program: &Program) -> Result<Writer> {
     create(folder)?;
-    let mut writer = Writer::create(&trace_path(folder, header.rank, header.world_size), header)?;
+    let sequence = sequence_of(program);
+    let mut writer = Writer::create(&trace_path(folder, header.rank, header.world_size), header, sequence.version())?;
     gpu.map_or(Ok(()), |gpu| writer.gpu(gpu))?;
-    writer.define(&sequence_of(program))?;
+    writer.define(&sequence)?;
     writer.flush()?;
     Ok(writer)
 }

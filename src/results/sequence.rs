@@ -40,8 +40,8 @@ pub fn sequence_of(program: &Program) -> Sequence {
     Sequence { groups, ops: ops.keys.raw, order, ..Sequence::default() }
 }
 
-pub fn group_record(RankGroup { label, first, stride, width, size }: RankGroup) -> GroupRecord {
-    GroupRecord { label: label.name.into(), first, stride, width, size }
+pub fn group_record(RankGroup { label, first, stride, width, size, listed }: RankGroup) -> GroupRecord {
+    GroupRecord { label: label.name.into(), first, stride, width, size, listed: listed.unwrap_or_default().to_vec() }
 }
 
 /// Of an operation of `rank`, if it has a peer.

@@ -81,9 +81,13 @@ impl Completeness {
 
     /// Whether a part of the job is unseen, so that it can be neither cleared nor priced.
     pub fn is_partial(&self) -> bool {
-        self.lacks_ranks()
-            || self.unplaced_traffic().is_some()
-            || self.omissions().any(|omission| matches!(omission, Omission::HiddenKernels(_)))
+        self.unseen_part().is_some()
+    }
+
+    /// The first reason why it is partial.
+    pub fn unseen_part(&self) -> Option<&Omission> {
+        let is_unseen = |one: &&Omission| matches!(one, Omission::MissingRanks { .. } | Omission::HiddenKernels(_));
+        self.omissions().find(is_unseen).or_else(|| self.unplaced_traffic())
     }
 
     /// Whether some rank is known to have no file.

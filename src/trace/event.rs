@@ -49,4 +49,6 @@ pub struct OpMetadata {
     pub numbered: bool,
     /// What its group is for, where no communicator says.
     pub label: Option<NameId>,
+    /// Whether the library did an all-reduce of the whole array for it.
+    pub runs_as_all_reduce: bool,
 }

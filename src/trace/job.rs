@@ -13,6 +13,8 @@ pub struct JobInfo {
     /// Whether the ranks' numbers are the analyzer's, since the files record none.
     pub ranks_assumed: bool,
     pub simulated: bool,
+    /// Of a proxy that was not simulated.
+    pub backend: Option<String>,
     /// Whether it is a run of `netcheck`, whose rounds are no steps of a job.
     pub is_network_check: bool,
     /// Where compute is matrix products: the speed of a healthy rank, which is the one that keeps to the plan.

@@ -121,6 +121,14 @@ impl Timeline {
         self.groups.iter().map(tracks).collect()
     }
 
+    /// What the job communicated with: a proxy's backend, or the library that its first operation is named after.
+    pub fn library(&self) -> Option<&str> {
+        let is_named = |library: &&str| {
+            self.communication_ops().take(1).any(|(_, op)| self.names.get(op.name).to_lowercase().starts_with(library))
+        };
+        self.job.backend.as_deref().or_else(|| ["gloo", "mpi", "nccl"].into_iter().find(is_named))
+    }
+
     pub fn has_inferred_groups(&self) -> bool {
         self.groups.iter().any(|group| group.inferred)
     }

@@ -83,6 +83,7 @@ pub enum WarningKind {
     SingleIteration,
     DifferentWorkloads,
     DifferentHostCounts,
+    ReplayDiffers,
     /// In the summary of a later release.
     #[serde(untagged)]
     #[strum(transparent)]

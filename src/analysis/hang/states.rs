@@ -128,7 +128,7 @@ mod tests {
 
     /// Inside all-reduce number `begun` of two ranks, from `first`.
     fn reducing(first: u32, begun: u32) -> Option<LastState> {
-        let group = GroupRecord { label: "tp".into(), first: Rank(first), stride: 1, width: 1, size: 2 };
+        let group = GroupRecord::line("tp".into(), Rank(first), 1, 2);
         let series = Series { group, stream: 3, pair: None };
         let series = vec![Progress { series, begun, inside: Some(OpKind::AllReduce) }];
         Some(LastState { series, ..doing(7, Activity::Communicating)? })

@@ -166,14 +166,8 @@ impl<'a> Scenario<'a> {
         }
         let Some(queue) = op.queue.filter(|_| !self.transfers.is_empty()) else { return recorded };
         let kind = TransferKind::of(self.setting.timeline, self.setting.timeline.group_of(queue), track, op);
-        let changed = match self.transfers.get(&kind) {
-            Some(TransferChange::Faster(factor)) => recorded.scaled(1.0 / factor),
-            Some(TransferChange::FasterFrom(factors)) => {
-                let begun = factors.partition_point(|&(from, _)| from <= transfer.start);
-                recorded.scaled(1.0 / factors[begun.saturating_sub(1)].1)
-            }
-            Some(&TransferChange::Takes(time)) => time,
-            None => return recorded,
+        let Some(changed) = self.transfers.get(&kind).map(|change| change.applied_to(transfer)) else {
+            return recorded;
         };
         match self.within_window(transfer) {
             within if within == recorded => changed,

@@ -41,7 +41,7 @@ pub struct MemberEvent {
     pub began_at: Position,
     /// Where the rank stood still until this ended, if it did.
     pub blocked_at: Option<Position>,
-    /// The time that a `Ledger` booked for it.
+    /// The time that it held the rank up. A `Ledger` books each moment for one event only.
     pub held: Span,
     /// The stream whose operation held this one back, if one did.
     pub queued_behind: Option<StreamId>,
@@ -261,8 +261,11 @@ impl<'a> TrackCursor<'a> {
                 self.times.iter_mut().for_each(|times| times.add_blocked(added));
                 blocked_until = blocked_until.max(member.span.end);
             }
-            let Some(ledger) = &mut self.ledger else { continue };
             let held = Span { start: idle_from.min(now), end: member.span.end.min(now) };
+            let Some(ledger) = &mut self.ledger else {
+                member.held = member.blocked_at.map_or(member.held, |_| held);
+                continue;
+            };
             match (*kind, member.blocked_at) {
                 (OpKind::Boundary, _) => ledger.pause(member.span),
                 (_, None) => {}

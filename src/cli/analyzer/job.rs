@@ -2,22 +2,30 @@
 
 use anyhow::Result;
 
+use crate::cli::proxy_name::ProxyName;
+use crate::cli::replay::ReplayArgs;
 use crate::cli::run::RunArgs;
-use crate::cli::usage;
 use crate::cli::workload::{LengthArgs, WorkloadArgs, degree};
+use crate::cli::{require, usage};
+use crate::program::ProgramSource;
+use crate::replay::Replay;
 use crate::results::Job;
-use crate::units::Dtype;
-use crate::workload::{Mode, Workload};
+use crate::units::{Dtype, Rank};
+use crate::workload::Workload;
+
+/// Over all ranks, in one iteration. Memory follows this number.
+const MAX_INSTRUCTIONS: u64 = 1 << 28;
 
 #[derive(clap::Args)]
+#[command(mut_arg("profile", |arg| arg.conflicts_with_all(model_flags())))]
 pub struct JobArgs {
     /// The proxy
     #[arg(value_name = "MODE")]
-    pub mode: Mode,
+    pub mode: ProxyName,
 
-    /// How many ranks it would run on
+    /// How many ranks it would run on. For replay, more than the job's own add data-parallel replicas
     #[arg(long, short = 'n', value_name = "N", value_parser = degree())]
-    pub ranks: u32,
+    ranks: Option<u32>,
 
     // Any name, since the line may be meant for another build.
     #[arg(long, value_name = "NAME", hide = true)]
@@ -27,7 +35,30 @@ pub struct JobArgs {
     pub run: RunArgs,
 
     #[command(flatten)]
-    workload: WorkloadArgs,
+    pub workload: WorkloadArgs,
+
+    #[command(flatten)]
+    replay: ReplayArgs,
+}
+
+/// Those that a profile takes the place of.
+fn model_flags() -> Vec<clap::Id> {
+    let all = <WorkloadArgs as clap::Args>::augment_args(clap::Command::new(""));
+    all.get_arguments().map(|arg| arg.get_id().clone()).filter(|id| id != "inject" && id != "seed").collect()
+}
+
+pub enum CheckedJob {
+    Workload(Box<Job<Workload>>),
+    Replay(Box<Job<Replay>>),
+}
+
+impl CheckedJob {
+    pub fn job(&mut self) -> &mut Job {
+        match self {
+            Self::Workload(job) => &mut **job,
+            Self::Replay(job) => &mut **job,
+        }
+    }
 }
 
 /// Whether a flag was given, the flag, and why it cannot be honoured.
@@ -35,7 +66,7 @@ pub type Refusal = (bool, &'static str, &'static str);
 
 impl JobArgs {
     /// `refusals` are the flags that a user would expect to change the command's answer, and that cannot.
-    pub fn check(&self, refusals: &[Refusal]) -> Result<Job<Workload>> {
+    pub fn check(&self, refusals: &[Refusal]) -> Result<CheckedJob> {
         let everywhere = [
             (self.run.rebalance, "--rebalance", "only a running proxy moves samples"),
             (
@@ -44,15 +75,37 @@ impl JobArgs {
                 "it would choose the type that DLNetBench sends. Give --dtype: f32 for MPI, and bf16 for the others",
             ),
         ];
-        match everywhere.iter().chain(refusals).find(|(is_given, ..)| *is_given) {
-            Some((_, flag, why)) => Err(usage(format!("leave out {flag}: {why}"))),
-            None => self.workload.check(self.mode, self.ranks, Dtype::F32),
+        if let Some((_, flag, why)) = everywhere.iter().chain(refusals).find(|(is_given, ..)| *is_given) {
+            return Err(usage(format!("leave out {flag}: {why}")));
         }
+        let ProxyName::Mode(mode) = self.mode else {
+            let job = self.replay.job(self.replay.read()?, self.ranks, &self.workload.inject)?;
+            return Ok(CheckedJob::Replay(Box::new(job)));
+        };
+        require(self.replay.profile.is_empty(), || format!("--profile is for replay, and not for {}", mode.name()))?;
+        let ranks = self.ranks.ok_or_else(|| usage(format!("{} needs --ranks <N>", mode.name())))?;
+        Ok(CheckedJob::Workload(Box::new(self.workload.check(mode, ranks, Dtype::F32)?)))
     }
 
     pub fn length(&self) -> LengthArgs {
-        self.run.length.beside(&self.workload, self.mode)
+        match self.mode {
+            ProxyName::Mode(mode) => self.run.length.beside(&self.workload, mode),
+            ProxyName::Replay => self.run.length.alone(),
+        }
     }
+}
+
+/// For a command that goes through every rank's program.
+pub fn check_size(source: &dyn ProgramSource) -> Result<()> {
+    let ranks = source.world_size();
+    let count = source.program(Rank::ROOT).instructions.len() as u64 * u64::from(ranks);
+    if count > MAX_INSTRUCTIONS {
+        return Err(usage(format!(
+            "one iteration has about {count} steps on {ranks} ranks, and the limit is {MAX_INSTRUCTIONS}; \
+             lower --ranks or --microbatches"
+        )));
+    }
+    Ok(())
 }
 
 /// Leaves the flags of the run out of the help, but for those `kept`.

@@ -1,11 +1,14 @@
 //! `skewbench plan`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
-use super::job::{JobArgs, hide_run_flags};
+use super::job::{CheckedJob, JobArgs, check_size, hide_run_flags};
 use super::output;
 use crate::cli::usage;
-use crate::report;
+use crate::replay::Plan;
+use crate::report::plan::PlanReport;
 use crate::text::counted;
 use crate::trace::WarningKind;
 use crate::units::Rank;
@@ -17,7 +20,9 @@ use crate::workload::memory;
   skewbench plan dp --ranks 8 --model gpt
   # The last rank of a large job, for a script
   skewbench plan hybrid_3d --ranks 512 --model llama3-70b --tp 8 --pp 8 \\
-      --dtype bf16 --rank 511 --json")]
+      --dtype bf16 --rank 511 --json
+  # A real job's step, as a file that names no kernel, path or host
+  skewbench plan replay --profile traces --save job.plan")]
 #[command(mut_args(|arg| hide_run_flags(arg, &[])), mut_arg("inject", |arg| arg.hide(true)))]
 pub struct Args {
     /// Whose operations to list
@@ -32,24 +37,38 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Also write every rank's program, for `replay --profile` and `export --format chakra`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
     #[command(flatten)]
     job: JobArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if args.rank >= args.job.ranks {
-        return Err(usage(format!(
-            "there is no rank {} among {}, counted from 0",
-            args.rank,
-            counted(args.job.ranks, "rank")
-        )));
+    let mut checked = args.job.check(&[])?;
+    let ranks = checked.job().source.world_size();
+    if args.rank >= ranks {
+        return Err(usage(format!("there is no rank {} among {}, counted from 0", args.rank, counted(ranks, "rank"))));
     }
-    let mut job = args.job.check(&[])?;
-    job.warnings.extend(memory::shortage(&job.source).map(|why| WarningKind::TooLittleMemory.saying(why)));
+    let plan = match &mut checked {
+        CheckedJob::Workload(job) => {
+            job.warnings.extend(memory::shortage(&job.source).map(|why| WarningKind::TooLittleMemory.saying(why)));
+            args.save
+                .iter()
+                .try_for_each(|path| check_size(&job.source).and_then(|()| Plan::of(&job.source).save(path)))?;
+            PlanReport::of_workload(&job.source, Rank(args.rank), &job.warnings)
+        }
+        CheckedJob::Replay(job) => {
+            job.source.require_sizes()?;
+            job.warnings.extend(job.source.warnings());
+            args.save.iter().try_for_each(|path| job.source.plan().save(path))?;
+            PlanReport::new(&job.source, Rank(args.rank), &job.warnings)
+        }
+    };
     if args.job.run.out.is_some() {
         output::note("note: a plan is printed, and nothing is written to --out");
     }
-    output::warn(&job.warnings);
-    let plan = report::plan::PlanReport::new(&job.source, Rank(args.rank), &job.warnings);
+    output::warn(plan.warnings);
     if args.json { output::print_json(&plan) } else { output::print(|out| plan.write(out, args.all)) }
 }

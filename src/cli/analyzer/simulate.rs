@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use super::job::{JobArgs, hide_run_flags};
+use super::job::{CheckedJob, JobArgs, check_size, hide_run_flags};
 use super::output;
 use crate::cli::run::{ComputeKind, USUAL_BUFFER_MB};
 use crate::cli::usage;
@@ -16,11 +16,8 @@ use crate::results::{self, Job, folder};
 use crate::simulate::{Network, Simulation};
 use crate::text::{counted, printable};
 use crate::trace::summary::Summary;
-use crate::units::Rank;
 use crate::workload::catalog;
 
-/// Over all ranks, in one iteration. Memory follows this number.
-const MAX_INSTRUCTIONS: u64 = 1 << 28;
 const FAULTS: &str = "A fault, such as rank=3,slow=1.5[,from=10][,until=20], rank=3|all|rotate,delay=2ms[,every=4], \
                       rank=3,work=1.5, stage=1,work=1.5 or host=2,bandwidth=0.5. Can be repeated";
 
@@ -36,12 +33,14 @@ const FAULTS: &str = "A fault, such as rank=3,slow=1.5[,from=10][,until=20], ran
   skewbench simulate dp --ranks 64 --inject rank=3,slow=1.5 --out run
   # One host with half its bandwidth
   skewbench simulate hybrid_3d --ranks 512 --model llama3-8b --tp 8 --pp 4 \\
-      --inject host=2,bandwidth=0.5 --out run"
+      --inject host=2,bandwidth=0.5 --out run
+  # A real job, with twice its replicas, on another network
+  skewbench simulate replay --profile traces --ranks 16 --network a100-hdr"
 )]
 pub struct Args {
-    /// h100-ndr, a100-hdr, pcie-100gbe, ideal, or a network file
-    #[arg(long, value_name = "NAME|FILE", default_value = Network::DEFAULT)]
-    network: String,
+    /// h100-ndr, a100-hdr, pcie-100gbe, ideal, or a network file [default: h100-ndr; for replay, transfers take their recorded time]
+    #[arg(long, value_name = "NAME|FILE")]
+    network: Option<String>,
 
     /// Compute and transfers take up to this share longer, at random. 0 is no noise [default: the network's]
     #[arg(long, value_name = "X", value_parser = share, allow_negative_numbers = true)]
@@ -56,12 +55,24 @@ fn share(text: &str) -> Result<f64, String> {
 }
 
 impl Args {
-    /// The network with the flags applied. A fault that it could not show is refused.
-    fn network(&self, job: &Job) -> Result<Network> {
-        let mut network: Network = catalog::find(&self.network)?;
+    /// `None` where a replay keeps its recorded transfers.
+    fn chosen_network(&self, checked: &mut CheckedJob) -> Result<Option<Network>> {
+        let named = || catalog::find::<Network>(self.network.as_deref().unwrap_or(Network::DEFAULT));
+        let CheckedJob::Replay(job) = checked else { return named().map(Some) };
+        let keeps_transfers = self.network.is_none() && job.source.keep_recorded_transfers();
+        job.warnings.extend(job.source.warnings());
+        if keeps_transfers {
+            return Ok(None);
+        }
+        job.source.require_sizes()?;
+        Ok(Some(job.source.library().into_iter().fold(named()?, Network::for_library)))
+    }
+
+    /// With the flags applied. A fault that it could not show is refused.
+    fn adjusted(&self, mut network: Network, job: &Job) -> Result<Network> {
         network.ranks_per_node = self.job.run.ranks_per_node.unwrap_or(network.ranks_per_node);
         self.noise.into_iter().for_each(|share| network.noise.set(share));
-        let hosts = self.job.ranks.div_ceil(network.ranks_per_node);
+        let hosts = job.source.world_size().div_ceil(network.ranks_per_node);
         for host in job.injections.0.iter().filter_map(Injection::host) {
             let why = if host >= hosts {
                 format!("the job has {}, counted from 0", counted(hosts, "host"))
@@ -78,21 +89,9 @@ impl Args {
     }
 }
 
-fn check_size(job: &Job) -> Result<()> {
-    let ranks = job.source.world_size();
-    let count = job.source.program(Rank::ROOT).instructions.len() as u64 * u64::from(ranks);
-    if count > MAX_INSTRUCTIONS {
-        return Err(usage(format!(
-            "one iteration has about {count} steps on {ranks} ranks, and the limit is {MAX_INSTRUCTIONS}; \
-             lower --ranks or --microbatches"
-        )));
-    }
-    Ok(())
-}
-
 pub fn run(args: &Args) -> Result<()> {
     let run = &args.job.run;
-    let mut job = args.job.check(&[
+    let mut checked = args.job.check(&[
         (run.endless, "--loop", "a simulation ends after --runs or --min-time"),
         (run.live, "--live", "a simulation announces nothing. `skewbench analyze` finds its stragglers"),
         (run.compute == ComputeKind::Gemm, "--compute", "in a simulation, --accelerator says how fast compute is"),
@@ -100,17 +99,19 @@ pub fn run(args: &Args) -> Result<()> {
         (run.buffer_mb != USUAL_BUFFER_MB, "--buffer-mb", "a simulation sends every message whole"),
         (args.job.backend.is_some(), "--backend", "in a simulation, --network says how fast messages go"),
     ])?;
+    let chosen = args.chosen_network(&mut checked)?;
+    let (job, is_recorded) = (checked.job(), chosen.is_none());
     if job.injections.hangs().next().is_some() {
         return Err(usage("a simulation cannot hang; --inject rank=R,hang=N is for the proxies"));
     }
-    let network = args.network(&job)?;
-    check_size(&job)?;
+    let network = args.adjusted(chosen.map_or_else(|| catalog::find("ideal"), Ok)?, job)?;
+    check_size(&job.source)?;
     let length = args.job.length();
     length.check_reaches(&job.injections)?;
     output::warn(&job.warnings);
 
     job.flags.extend(flag_map([
-        ("network", json!(network)),
+        ("network", json!((!is_recorded).then_some(&network))),
         ("ranks-per-node", json!(network.ranks_per_node)),
         ("min-time", json!(length.min_time.map(|time| time.as_f64() / 1e9))),
         ("runs", json!(length.runs())),
@@ -118,9 +119,9 @@ pub fn run(args: &Args) -> Result<()> {
         ("no-trace", json!(run.no_trace)),
     ]));
     let simulation = Simulation {
-        job: &job,
+        job,
         network: &network,
-        seed: job.source.seed,
+        seed: args.job.workload.seed,
         overlaps: !run.no_overlap,
         runs: length.runs(),
         min_time: length.min_time.unwrap_or_default(),
@@ -129,16 +130,18 @@ pub fn run(args: &Args) -> Result<()> {
     simulation.check()?;
     let out = run.out.clone().map_or_else(|| folder::create_default(args.job.mode.name()), Ok)?;
     let summary = simulation.run(&out)?;
-    print_results(&job, &network, &summary, &out)
+    print_results(job, (!is_recorded).then_some(&network), &summary, &out)
 }
 
-fn print_results(job: &Job, network: &Network, summary: &Summary, out: &Path) -> Result<()> {
+fn print_results(job: &Job, network: Option<&Network>, summary: &Summary, out: &Path) -> Result<()> {
+    let on =
+        network.map_or("with the recorded transfers".to_owned(), |network| format!("on the network {}", network.name));
     let mut lines = vec![
-        format!("Simulated:  {} on the network {}; nothing was measured", summary.mode, network.name),
+        format!("Simulated:  {} {on}; nothing was measured", summary.mode),
         format!("Ranks:      {} on {}", summary.world_size, counted(summary.hosts.len(), "host")),
-        format!("Links:      {}", network.describe_links()),
-        format!("Layout:     {}", job.source.describe_layout()),
     ];
+    lines.extend(network.map(|network| format!("Links:      {}", network.describe_links())));
+    lines.push(format!("Layout:     {}", job.source.describe_layout()));
     lines.extend(job.describe());
     lines.push(format!("Results:    {}", out.display()));
     output::print(|out| {

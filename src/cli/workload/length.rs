@@ -29,10 +29,14 @@ pub struct LengthArgs {
 }
 
 impl LengthArgs {
+    /// Scripts write `-m 0` for no least time.
+    pub fn alone(self) -> Self {
+        Self { min_time: self.min_time.filter(|&time| time > Nanos::ZERO), ..self }
+    }
+
     /// What these flags mean beside `workload`, which may be given as DLNetBench takes it.
     pub fn beside(mut self, workload: &WorkloadArgs, mode: Mode) -> Self {
-        // Scripts write `-m 0` for no least time.
-        self.min_time.take_if(|time| *time == Nanos::ZERO);
+        self = self.alone();
         if self.min_time.is_some() {
             // In DLNetBench's command line, `-m` replaces `-r`.
             self.runs.take_if(|_| workload.is_positional());

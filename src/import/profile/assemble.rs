@@ -114,13 +114,14 @@ impl Assembler {
 
     fn op(&mut self, kernel: Kernel) -> Op {
         let name = self.recording.names.intern(&kernel.title());
-        let Kernel { kind, stream, peer, numbered, bytes, work_size, .. } = kernel;
+        let Kernel { kind, stream, peer, numbered, bytes, work_size, runs_as_all_reduce, .. } = kernel;
         let metadata = OpMetadata {
             kernel: self.recording.names.intern(&kernel.name),
             communicator: kernel.communicator.map(|seen| self.communicator(seen)),
             peer,
             numbered,
             label: kernel.label.map(|label| self.recording.names.intern(&label)),
+            runs_as_all_reduce,
         };
         Op { name, kind, stream, queue: None, bytes, planned: None, work_size, metadata }
     }

@@ -61,6 +61,8 @@ pub struct Kernel {
     pub work_size: Option<u64>,
     /// What its group is for, where no communicator says.
     pub label: Option<String>,
+    /// As in `OpMetadata`.
+    pub runs_as_all_reduce: bool,
 }
 
 impl Kernel {

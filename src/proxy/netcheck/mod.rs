@@ -38,7 +38,8 @@ pub fn main(request: Result<CheckRequest>) -> ExitCode {
         console::comment_out_results();
     }
     let on_hang = checked.clone().map(|request| on_hang(request, Arc::clone(&so_far)));
-    let start = request.map(|request| (request.settings.clone(), move |ranks| request.job(ranks)));
+    let start = request
+        .map(|request| (request.settings.clone(), move |world: &crate::backend::World| request.job(world.size())));
     launch::main(start, on_hang, |proxy| run(proxy, &checked.expect("only a request starts a job"), &so_far))
 }
 

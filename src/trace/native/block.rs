@@ -7,7 +7,7 @@ use integer_encoding::VarInt;
 use serde::de::DeserializeOwned;
 
 pub const MAGIC: &[u8; 8] = b"SKEWTRC\n";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const PREAMBLE_BYTES: u64 = 12;
 pub const CHECKSUM_BYTES: usize = 4;
 /// No block, stored or unpacked, is larger.

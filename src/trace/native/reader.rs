@@ -96,8 +96,8 @@ impl TraceFile {
         ensure!(&magic == MAGIC, "it is not a skewbench trace");
         let version = u32::from_le_bytes([a, b, c, d]);
         ensure!(
-            version == VERSION,
-            "it has trace format version {version}, and this skewbench reads version {VERSION}; upgrade skewbench"
+            (1..=VERSION).contains(&version),
+            "it has trace format version {version}, and this skewbench reads up to version {VERSION}; upgrade skewbench"
         );
 
         let NextBlock::Block(kind::HEADER, body, _) = blocks.next()? else { return Ok(None) };

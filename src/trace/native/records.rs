@@ -65,6 +65,9 @@ pub struct GroupRecord {
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub width: u32,
     pub size: u32,
+    /// Its members, ascending, where no stride gives them. That takes version 2.
+    #[serde(default, rename = "ranks", skip_serializing_if = "Vec::is_empty")]
+    pub listed: Vec<Rank>,
 }
 
 fn one() -> u32 {
@@ -76,11 +79,20 @@ fn is_one(width: &u32) -> bool {
 }
 
 impl GroupRecord {
+    pub fn line(label: String, first: Rank, stride: u32, size: u32) -> Self {
+        Self { label, first, stride, width: 1, size, listed: Vec::new() }
+    }
+
     pub fn ranks(&self) -> impl Iterator<Item = Rank> {
-        (0..self.size).map(|position| Rank(self.first.0 + position / self.width * self.stride + position % self.width))
+        let even = |position| Rank(self.first.0 + position / self.width * self.stride + position % self.width);
+        (0..self.size)
+            .map(move |position| self.listed.get(position as usize).copied().unwrap_or_else(|| even(position)))
     }
 
     fn contains(&self, rank: Rank) -> bool {
+        if !self.listed.is_empty() {
+            return self.listed.binary_search(&rank).is_ok();
+        }
         let distance = rank.0.checked_sub(self.first.0);
         distance.is_some_and(|distance| {
             distance % self.stride < self.width && distance / self.stride < self.size / self.width
@@ -136,6 +148,11 @@ impl Sequence {
         self.order.iter().map(|&op| &self.ops[op as usize])
     }
 
+    /// The earliest of the format that can hold it, so that an earlier skewbench reads all that it can.
+    pub fn version(&self) -> u32 {
+        if self.groups.iter().all(|group| group.listed.is_empty()) { 1 } else { 2 }
+    }
+
     /// After this, every index in the sequence can be followed.
     pub fn check(&self, header: &Header) -> Result<()> {
         for group in &self.groups {
@@ -144,7 +161,16 @@ impl Sequence {
             let fits = (1..=stride).contains(&width)
                 && size.is_multiple_of(width)
                 && last_run + u64::from(width) <= u64::from(header.world_size);
-            ensure!(fits && group.contains(header.rank), "its group `{}` does not fit the job", group.label);
+            let lists_all = |last: &Rank| {
+                last.0 < header.world_size
+                    && group.listed.len() == size as usize
+                    && group.listed.is_sorted_by(|a, b| a < b)
+            };
+            ensure!(
+                fits && group.listed.last().is_none_or(lists_all) && group.contains(header.rank),
+                "its group `{}` does not fit the job",
+                group.label
+            );
         }
         for op in self.ops.iter().filter(|op| op.op != OpKind::Compute) {
             let group = op.group.and_then(|group| self.groups.get(group as usize));

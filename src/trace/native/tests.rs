@@ -35,7 +35,7 @@ fn sequence(reductions: u32, bytes: u64) -> Sequence {
         ..compute.clone()
     };
     Sequence {
-        groups: vec![GroupRecord { label: "dp".into(), first: Rank(0), stride: 1, width: 1, size: 2 }],
+        groups: vec![GroupRecord::line("dp".into(), Rank(0), 1, 2)],
         ops: std::iter::once(compute.clone()).chain((1..=reductions).map(reduction)).collect(),
         order: (0..=reductions).collect(),
         ..Sequence::default()
@@ -56,7 +56,7 @@ fn iterations(file: &TraceFile) -> Vec<Vec<Span>> {
 
 /// Six iterations in three blocks, with a change of sequence.
 fn write_sample(path: &Path) -> Vec<Vec<Span>> {
-    let mut writer = Writer::create(path, &header()).unwrap();
+    let mut writer = Writer::create(path, &header(), 1).unwrap();
     let mut written = Vec::new();
     for (block, reductions) in [1, 3, 3].into_iter().enumerate() {
         writer.define(&sequence(reductions, 4096 << block)).unwrap();
@@ -108,9 +108,9 @@ fn unknown_blocks_are_skipped_and_newer_versions_refused() {
     std::fs::write(&path, &bytes).unwrap();
     assert_eq!(iterations(&TraceFile::open(&path).unwrap().unwrap()), written);
 
-    bytes[8] = 2;
+    bytes[8] = 3;
     std::fs::write(&path, &bytes).unwrap();
-    assert!(TraceFile::open(&path).unwrap_err().to_string().contains("format version 2"));
+    assert!(TraceFile::open(&path).unwrap_err().to_string().contains("format version 3"));
 }
 
 #[test]
@@ -148,7 +148,7 @@ proptest! {
     fn any_times_survive_to_the_nanosecond(times in prop::collection::vec(any::<[(i64, i64); 3]>(), 1..20)) {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("trace");
-        let mut writer = Writer::create(&path, &header()).unwrap();
+        let mut writer = Writer::create(&path, &header(), 1).unwrap();
         writer.define(&sequence(2, 64)).unwrap();
         let span = |(start, end)| Span { start: Nanos(start), end: Nanos(end) };
         let written: Vec<Vec<Span>> = times.iter().map(|iteration| iteration.map(span).to_vec()).collect();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::block::{MAGIC, MAX_BLOCK_BYTES, VERSION, frame, kind, pack, put};
+use super::block::{MAGIC, MAX_BLOCK_BYTES, frame, kind, pack, put};
 use super::energy::EnergyRecord;
 use super::last_state::{LastState, hang_block};
 use super::records::{GpuRecord, Header, Sequence};
@@ -33,8 +33,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Fails if the file exists.
-    pub fn create(path: &Path, header: &Header) -> Result<Self> {
+    /// Fails if the file exists. `version` is that of the sequences to come.
+    pub fn create(path: &Path, header: &Header, version: u32) -> Result<Self> {
         let file = File::create_new(path).with_context(|| format!("cannot create {}", path.display()))?;
         let mut writer = Self {
             path: path.to_owned(),
@@ -42,7 +42,7 @@ impl Writer {
             layout: None,
             sequences: 0,
             open_block: None,
-            unwritten: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+            unwritten: [&MAGIC[..], &version.to_le_bytes()].concat(),
             iterations: 0,
             operations: 0,
         };

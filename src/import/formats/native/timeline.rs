@@ -39,6 +39,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Timeline> {
             source: describe(&files),
             world_size: Some(world_size),
             simulated,
+            backend: (!simulated).then(|| files[0].header.backend.clone()),
             is_network_check: files[0].header.mode == NETCHECK,
             tflops,
             ..JobInfo::default()
@@ -85,8 +86,7 @@ struct RunBuilder {
 impl RunBuilder {
     fn add(&mut self, file: TraceFile) {
         let TraceFile { path, header, sequences, clock, blocks, .. } = file;
-        let world =
-            GroupRecord { label: "world".to_owned(), first: Rank::ROOT, stride: 1, width: 1, size: header.world_size };
+        let world = GroupRecord::line("world".to_owned(), Rank::ROOT, 1, header.world_size);
         let mut ops = Numbering::default();
         let boundary = ops.number(Op {
             name: self.timeline.names.intern(OpKind::Boundary.name()),
@@ -154,7 +154,7 @@ impl RunBuilder {
             sender = Some(if kind == OpKind::Send { header.rank } else { peer });
             kind = OpKind::SendRecv;
             let (first, stride) = (peer.min(header.rank), peer.0.abs_diff(header.rank.0));
-            group = GroupRecord { first, stride, width: 1, size: 2, ..group };
+            group = GroupRecord::line(group.label, first, stride, 2);
         }
         op.name = self.timeline.names.intern(&format!("{} ({})", kind.name(), group.label));
         op.queue = Some(self.queue(group, stream, sender));

@@ -71,7 +71,8 @@ impl GlooEvent {
     }
 
     fn kernel_of(&self, run: &Self) -> Kernel {
-        Kernel { bytes: run.bytes, ..Kernel::of_kind(self.kind, self.name, run.thread) }
+        let runs_as_all_reduce = self.kind != run.kind;
+        Kernel { bytes: run.bytes, runs_as_all_reduce, ..Kernel::of_kind(self.kind, self.name, run.thread) }
     }
 
     /// A call that gathers or scatters has the whole array and one rank's share.
