@@ -30,6 +30,7 @@ mod what_if;
 pub mod windows;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 
@@ -94,8 +95,8 @@ pub struct Findings {
     pub skews: Skews,
     pub occurrences: Vec<Occurrence>,
     pub unmatched_events: u64,
-    /// Whether some rank waits for others outside any recorded communication.
-    pub has_unrecorded_waits: bool,
+    /// The idle gaps of the ranks that wait for others outside any recorded communication.
+    pub unrecorded_waits: BTreeMap<TrackId, Vec<Span>>,
     /// The timeline's, and those of the analysis.
     pub warnings: Vec<Warning>,
 }
@@ -135,6 +136,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         warnings.extend(diagnosis.unexplained_loss.into_iter().chain(arrival.warning(timeline, &skews)));
     }
     let steps = steps.within(window);
+    let idle_gaps = |&track: &TrackId| (track, totals.times[track].idle.iter().map(|gap| gap.span).collect());
     Ok(Findings {
         options,
         verdict,
@@ -147,7 +149,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         occurrences: worst.finish(skews.kinds.iter().map(|kind| kind.name)),
         skews,
         unmatched_events: totals.unmatched,
-        has_unrecorded_waits: !diagnosis.waiting_unrecorded.is_empty(),
+        unrecorded_waits: diagnosis.waiting_unrecorded.iter().map(idle_gaps).collect(),
         warnings,
     })
 }

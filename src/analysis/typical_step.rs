@@ -21,6 +21,7 @@ use crate::units::{Nanos, OpKind, Span};
 pub struct TypicalStep<'a> {
     /// `None` for the whole record, where it has no whole step.
     pub number: Option<u64>,
+    pub duration: Nanos,
     /// Of all whole steps.
     pub durations: Vec<Nanos>,
     /// How many of them have more or fewer collectives.
@@ -34,7 +35,7 @@ pub struct TypicalStep<'a> {
 
 pub struct RankStep {
     pub period: Span,
-    /// When it stood still for a collective of the step before or after.
+    /// When it stood still for a collective of the step before or after, or for others outside any.
     pub other_waits: Vec<Span>,
     /// Waits that the profile marks, without saying for what.
     pub marked_waits: Vec<Span>,
@@ -152,15 +153,20 @@ impl<'a> TypicalStep<'a> {
         let mendings = Vec::from_iter(standing.map(|finding| &finding.what_if));
         let ranks = par_map(&timeline.tracks, |track, _| {
             let period = chosen.and_then(|(_, cut)| cut).map_or_else(|| own_period(timeline, track, number), Ok)?;
-            RankStep::of(timeline, track, period, &mendings)
+            let gaps = findings.unrecorded_waits.get(&track).into_iter().flatten().copied();
+            let other_waits = gaps.filter(|&gap| period.overlaps(gap)).collect();
+            RankStep::of(timeline, track, period, &mendings).map(|rank| RankStep { other_waits, ..rank })
         });
         let unlike =
             chosen.iter().flat_map(|(own, _)| whole.iter().filter(|step| survey.count(step) != survey.count(own)));
+        let ranks: TiVec<_, RankStep> = ranks.into_iter().collect::<Result<_>>()?;
+        let longest = ranks.iter().map(|rank| rank.period.length()).max().unwrap_or_default();
         let mut step = Self {
             number,
+            duration: chosen.map_or(longest, |(step, cut)| cut.map_or(step.duration, Span::length)),
             durations: whole.iter().map(|step| step.duration).filter(|_| number.is_some()).collect(),
             unlike_steps: unlike.count(),
-            ranks: ranks.into_iter().collect::<Result<_>>()?,
+            ranks,
             collectives: Vec::new(),
             unmatched_wait: Nanos::ZERO,
         };

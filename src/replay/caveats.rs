@@ -10,6 +10,7 @@ impl Replay {
         let Some((facts, error)) = self.plan.profile.as_ref().zip(self.error()) else { return Vec::new() };
         let of_all = |count: usize| format!("{count} of the step's {}", counted(facts.collectives, "collective"));
         let mean_excess = facts.mean_step_ns.as_f64() / facts.median_step_ns.as_f64() - 1.0;
+        let is_typical = (facts.step_ns.as_f64() / facts.median_step_ns.as_f64() - 1.0).abs() <= MAX_USUAL_ERROR;
         // These change nothing while transfers take their recorded time.
         let uses_network = !self.keeps_transfers;
         let caveats = [
@@ -17,8 +18,9 @@ impl Replay {
                 error.abs() > MAX_USUAL_ERROR,
                 format!(
                     "even with its recorded transfers, the replay is {} off the job's median step, and other times \
-                     may be as far off. A capture of more steps has one nearer to the median",
-                    percent(error.abs())
+                     may be as far off{}",
+                    percent(error.abs()),
+                    if is_typical { "" } else { ". No step is near the median: the job's steps differ that much" }
                 ),
             ),
             (
@@ -36,10 +38,18 @@ impl Replay {
                 ),
             ),
             (
-                facts.has_unplaced_waits && (uses_network || self.is_healed),
-                "some ranks wait for others outside any matched communication. That is replayed as their own time, so \
-                 a faster network and --healed gain too little"
+                facts.has_unmatched_waits && (uses_network || self.is_healed),
+                "ranks wait in communication that could not be matched. That is replayed as their own time, so a \
+                 faster network and --healed gain too little"
                     .to_owned(),
+            ),
+            (
+                facts.ranks_waiting_unrecorded > 0,
+                format!(
+                    "the idle time of {} is left out, since it is spent waiting for others outside any recorded \
+                     communication. What they wait for is not replayed, so the replay may be too quick",
+                    counted(facts.ranks_waiting_unrecorded, "rank")
+                ),
             ),
             (
                 facts.unsized_collectives > 0,

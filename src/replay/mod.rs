@@ -159,18 +159,21 @@ impl ProgramSource for Replay {
 
 impl Replay {
     fn describe_profile(&self, facts: &ProfileFacts) -> Vec<String> {
-        let ProfileFacts { step, steps, median_step_ns: median, mean_step_ns: mean, ref findings, .. } = *facts;
+        let ProfileFacts { step, step_ns, steps, median_step_ns: median, mean_step_ns: mean, ref findings, .. } =
+            *facts;
         let (replayed, error) = (self.replayed_step.unwrap_or_default(), 100.0 * self.error().unwrap_or_default());
         let findings = some_of(findings);
         vec![
             match step {
                 Some(step) => format!(
-                    "Profile:    step {step}, of {} with a median of {median:#} and a mean of {mean:#}",
+                    "Profile:    step {step}, of {step_ns:#}, among {} with a median of {median:#} and a mean of {mean:#}",
                     counted(steps, "step")
                 ),
                 None => format!("Profile:    the whole record, of {median:#}, since it has no whole step"),
             },
-            format!("Checked:    with its recorded transfers that replays in {replayed:#}, an error of {error:+.1}%"),
+            format!(
+                "Checked:    with its recorded transfers that replays in {replayed:#}, {error:+.1}% from the median"
+            ),
             match (findings.is_empty(), self.is_healed) {
                 (true, _) => "Findings:   none".to_owned(),
                 (false, true) => format!("Findings:   left out: {findings}"),

@@ -39,6 +39,7 @@ pub struct ProfileFacts {
     pub library: Option<String>,
     /// `None` for a whole record without steps.
     pub step: Option<u64>,
+    pub step_ns: Nanos,
     pub steps: usize,
     pub unlike_steps: usize,
     pub median_step_ns: Nanos,
@@ -53,8 +54,10 @@ pub struct ProfileFacts {
     pub substituted_collectives: usize,
     /// Of members: compute hid the operation, so the profile does not show what waits for it.
     pub guessed_waits: usize,
-    /// Whether ranks wait for others outside matched communication. That time is replayed as their own.
-    pub has_unplaced_waits: bool,
+    /// Whether ranks wait in communication that was not matched. That time is replayed as their own.
+    pub has_unmatched_waits: bool,
+    /// Their idle time is left out.
+    pub ranks_waiting_unrecorded: usize,
     /// Whether no label said which groups are data parallel.
     pub guessed_data_parallel: bool,
 }

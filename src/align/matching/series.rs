@@ -150,7 +150,8 @@ pub fn split<Key: Ord + Copy>(
 }
 
 /// A series for each stream and kernel, parted further by the communicator and the peer where all its events record
-/// them. Parting by what only some record would tear one series in two.
+/// them. Parting by what only some record would tear one series in two. So would parting a known communicator's
+/// collectives by stream: Gloo runs each on either of two threads, and not on the same on all members.
 pub fn by_stream(track_id: TrackId, track: &RecordedTrack, skip: impl Fn(EventId) -> bool) -> Vec<KernelSeries> {
     let mut all_record = BTreeMap::new();
     for Op { stream, metadata, .. } in track.ops.iter().filter(|op| op.kind.is_communication()) {
@@ -164,5 +165,13 @@ pub fn by_stream(track_id: TrackId, track: &RecordedTrack, skip: impl Fn(EventId
 
 fn stream_key(op: &Op, (by_communicator, by_peer): (bool, bool)) -> (Option<CommunicatorId>, impl Ord + Copy + use<>) {
     let OpMetadata { kernel, communicator, peer, .. } = op.metadata;
-    (communicator.filter(|_| by_communicator), (op.stream, kernel, peer.filter(|_| by_peer)))
+    let communicator = communicator.filter(|_| by_communicator);
+    (
+        communicator,
+        (
+            (communicator.is_none() || op.kind.is_point_to_point()).then_some(op.stream),
+            kernel,
+            peer.filter(|_| by_peer),
+        ),
+    )
 }

@@ -97,7 +97,7 @@ fn check_whole(timeline: &Timeline) -> Result<()> {
 }
 
 fn facts(timeline: &Timeline, findings: &Findings, step: &TypicalStep<'_>, sent: &[SentCollective]) -> ProfileFacts {
-    let period = step.ranks.iter().map(|rank| rank.period).reduce(Span::union).unwrap_or_default().length();
+    let period = step.duration;
     let durations = if step.durations.is_empty() { &[period][..] } else { &step.durations };
     let (lower, higher) = both_medians(durations.iter().copied()).unwrap_or_default();
     let matters = |time_of_all: Nanos| time_of_all > period.scaled(MAX_NEGLIGIBLE_SHARE * step.ranks.len() as f64);
@@ -109,6 +109,7 @@ fn facts(timeline: &Timeline, findings: &Findings, step: &TypicalStep<'_>, sent:
     let causes = findings.reported(timeline).into_iter().map(|finding| <&str>::from(finding.cause));
     ProfileFacts {
         step: step.number,
+        step_ns: period,
         steps: step.durations.len(),
         unlike_steps: step.unlike_steps,
         median_step_ns: (lower + higher).scaled(0.5),
@@ -118,7 +119,8 @@ fn facts(timeline: &Timeline, findings: &Findings, step: &TypicalStep<'_>, sent:
         lacks_sizes: !lacking.is_empty() && (!has_sizes || lacks_messages || matters(transfers.sum())),
         unsized_collectives: lacking.len(),
         substituted_collectives: sent.iter().filter(|sent| sent.is_substitute).count(),
-        has_unplaced_waits: findings.has_unrecorded_waits || matters(step.unmatched_wait),
+        has_unmatched_waits: matters(step.unmatched_wait),
+        ranks_waiting_unrecorded: findings.unrecorded_waits.len(),
         ..ProfileFacts::default()
     }
 }
