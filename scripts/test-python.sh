@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lints and tests the Python package, and reads the exports with pyarrow and Perfetto's schema.
+# Lints and tests the Python package, and reads the exports with pyarrow, Chakra and Perfetto's schema.
 # It needs target/debug/skewbench, which `cargo test` builds.
 set -euo pipefail
 cd "$(dirname "$0")/.."

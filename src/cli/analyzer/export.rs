@@ -13,10 +13,12 @@ use crate::analysis::windows::measured;
 use crate::analysis::{self, Options};
 use crate::cli::usage;
 use crate::import;
-use crate::report::export::{ExportFormat, ExportPlan};
+use crate::replay::{Plan, Replay};
+use crate::report::export::{ChakraExport, Destination, ExportFormat, ExportPlan};
 use crate::report::tables::{ExportedRun, Table};
 use crate::text::printable;
 use crate::trace::summary::Summary;
+use crate::units::Span;
 
 /// Write events and matched collectives for other tools, on one aligned clock
 #[derive(clap::Args)]
@@ -29,7 +31,9 @@ use crate::trace::summary::Summary;
   skewbench export run/ --format csv --table collectives -o skew.csv
   skewbench export run/ --format csv --table node_windows -o windows.csv
   # The first two seconds, for Vampir or ViTE
-  skewbench export run/ --format otf2 --to 2s -o archive")]
+  skewbench export run/ --format otf2 --to 2s -o archive
+  # A typical step, or a saved plan, for ASTRA-sim
+  skewbench export run/ --format chakra -o step")]
 pub struct Args {
     #[command(flatten)]
     input: InputFlags,
@@ -53,30 +57,54 @@ pub struct Args {
     layout: LayoutFlags,
 }
 
-fn checked_plan(args: &Args) -> Result<ExportPlan> {
-    if args.table.is_some() && matches!(args.format, ExportFormat::Perfetto | ExportFormat::Otf2) {
+fn check_flags(args: &Args) -> Result<()> {
+    if args.table.is_some() && !matches!(args.format, ExportFormat::Csv | ExportFormat::Parquet) {
         return Err(usage("--table goes with --format csv or parquet"));
     }
     if args.layout.given().says_anything() && !args.table.is_some_and(Table::is_of_rails) {
         return Err(usage("--tp, --pp and --ranks-per-node go with --table windows or node_windows"));
     }
+    if args.format == ExportFormat::Chakra && args.period.span()? != Span::ALWAYS {
+        return Err(usage("--format chakra writes one typical step; leave --from and --to out"));
+    }
     if args.out == Path::new("-") {
         return Err(usage("an export cannot go to standard output; give -o a name"));
     }
-    let plan = ExportPlan::new(args.format, &args.out, args.table)?;
-    // Any recording is spared, given or not: `-o *.trace` takes the first input for the output.
-    for target in plan.destination.targets().filter(|target| target.is_file()) {
+    Ok(())
+}
+
+/// Any recording is spared, given or not: `-o *.trace` takes the first input for the output.
+fn spare_inputs(destination: &Destination) -> Result<()> {
+    for target in destination.targets().filter(|target| target.is_file()) {
         ensure!(
-            !import::is_input(&target) && !target.ends_with(Summary::FILE),
+            !import::is_input(&target) && !Plan::is_at(&target) && !target.ends_with(Summary::FILE),
             "{} is part of a recorded run, and an export never overwrites an input; give another -o",
             target.display()
         );
     }
-    Ok(plan)
+    Ok(())
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (period, plan) = (args.period.span()?, checked_plan(args)?);
+    check_flags(args)?;
+    let paths = if args.format == ExportFormat::Chakra { export_step(args)? } else { export_events(args)? };
+    output::print(|out| paths.iter().try_for_each(|path| writeln!(out, "{}", printable(&path.to_string_lossy()))))
+}
+
+fn export_step(args: &Args) -> Result<Vec<PathBuf>> {
+    let (plan, warnings) = args.input.read_plan()?;
+    let replay = Replay::new(plan, false, None)?;
+    replay.require_sizes()?;
+    let export = ChakraExport::new(&replay, &args.out)?;
+    spare_inputs(&export.destination)?;
+    export.write()?;
+    output::warn(&[warnings, replay.warnings()].concat());
+    Ok(export.paths_to_give().into())
+}
+
+fn export_events(args: &Args) -> Result<Vec<PathBuf>> {
+    let (period, plan) = (args.period.span()?, ExportPlan::new(args.format, &args.out, args.table)?);
+    spare_inputs(&plan.destination)?;
     let timeline = args.input.load()?;
     let mut findings = analysis::analyze(&timeline, Options::listing_none(period))?;
     let wants_rails = args.table.is_some_and(Table::is_of_rails);
@@ -85,7 +113,5 @@ pub fn run(args: &Args) -> Result<()> {
     let note = plan.write(&ExportedRun::new(&timeline, &findings).with_rails(rails.as_ref()))?;
     output::warn(&findings.warnings);
     note.into_iter().for_each(output::note);
-    output::print(|out| {
-        plan.files_to_open().try_for_each(|file| writeln!(out, "{}", printable(&file.to_string_lossy())))
-    })
+    Ok(plan.files_to_open().collect())
 }

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::cli::replay::read_plan;
 use crate::import::Inputs;
 use crate::load::{self, ClockChoice};
-use crate::trace::Timeline;
+use crate::replay::Plan;
+use crate::trace::{Timeline, Warning};
 
 #[derive(clap::Args)]
 pub struct InputFlags {
@@ -42,6 +44,10 @@ impl KernelFlags {
 impl InputFlags {
     pub fn find(&self) -> Result<Inputs> {
         self.kernels.inputs(&self.paths)
+    }
+
+    pub fn read_plan(&self) -> Result<(Plan, Vec<Warning>)> {
+        read_plan(&self.paths, self.kernels.file.as_deref(), self.clock)
     }
 
     pub fn load(&self) -> Result<Timeline> {

@@ -1,5 +1,6 @@
 //! A run in the formats of other tools. docs/export.md describes them.
 
+mod chakra;
 mod csv;
 mod destination;
 mod file;
@@ -8,6 +9,7 @@ mod otf2;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod perfetto;
+mod proto;
 mod viewers;
 
 use std::path::{Path, PathBuf};
@@ -15,7 +17,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use self::destination::{Destination, is_folder};
+pub use self::chakra::ChakraExport;
+pub use self::destination::Destination;
+use self::destination::is_folder;
 use super::tables::{ExportedRun, Table};
 use crate::units::Nanos;
 
@@ -25,6 +29,7 @@ pub enum ExportFormat {
     Parquet,
     Csv,
     Otf2,
+    Chakra,
 }
 
 type WriteTable = fn(&Path, &ExportedRun<'_>, Table) -> Result<()>;
@@ -63,6 +68,7 @@ impl ExportPlan {
                 "this skewbench was built without OTF2. Install OTF2 3 (Debian: libopen-trace-format2-dev) and build \
                  with `cargo build --release --features otf2`, or with `WITH_OTF2_<config> := 1` in the system makefile"
             ),
+            ExportFormat::Chakra => unreachable!("it holds programs and no events, and `ChakraExport` writes it"),
         };
         Ok(Self { out: out.to_owned(), destination, writer })
     }

@@ -1,5 +1,6 @@
-//! `skewbench export`. Parquet and Perfetto's protobuf are read by others' libraries, in python/tests/.
+//! `skewbench export`. Parquet, Chakra and Perfetto's protobuf are read by others' libraries, in python/tests/.
 
+mod chakra;
 mod chrome;
 mod otf2;
 mod safety;

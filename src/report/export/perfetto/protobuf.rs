@@ -3,11 +3,11 @@
 use std::io::Write;
 
 use anyhow::Result;
-use integer_encoding::VarInt;
 use rustc_hash::FxHashMap;
 
 use super::encoding::{Slice, SliceArgument, TraceEncoding, ViewerThread};
 use crate::ids::StreamId;
+use crate::report::export::proto::Proto;
 use crate::trace::Warning;
 use crate::units::{Nanos, Rank};
 
@@ -65,47 +65,6 @@ enum Interned {
 
 /// No process or thread has this id.
 const WARNINGS_TRACK: u64 = 1 << 48;
-
-#[derive(Default)]
-struct Proto(Vec<u8>);
-
-impl Proto {
-    fn varint(&mut self, value: u64) {
-        let mut bytes = [0; 10];
-        let length = value.encode_var(&mut bytes);
-        self.0.extend_from_slice(&bytes[..length]);
-    }
-
-    fn number(&mut self, field: u64, value: u64) -> &mut Self {
-        self.varint(field << 3);
-        self.varint(value);
-        self
-    }
-
-    fn fixed64(&mut self, field: u64, value: u64) {
-        self.varint(field << 3 | 1);
-        self.0.extend_from_slice(&value.to_le_bytes());
-    }
-
-    fn bytes(&mut self, field: u64, bytes: impl AsRef<[u8]>) -> &mut Self {
-        self.varint(field << 3 | 2);
-        self.varint(bytes.as_ref().len() as u64);
-        self.0.extend_from_slice(bytes.as_ref());
-        self
-    }
-
-    fn nested(&mut self, field: u64, fill: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
-        self.varint(field << 3 | 2);
-        let body = self.0.len();
-        fill(self);
-        let end = self.0.len();
-        // The length is known only now, and belongs before the body.
-        self.varint((end - body) as u64);
-        let length = self.0.len() - end;
-        self.0[body..].rotate_right(length);
-        self
-    }
-}
 
 /// Each name is sent once, with the first packet that uses it.
 #[derive(Default)]
