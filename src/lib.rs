@@ -18,6 +18,7 @@ mod executor;
 mod fabric;
 mod ids;
 mod import;
+mod layouts;
 mod load;
 mod numbering;
 mod program;

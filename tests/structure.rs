@@ -12,7 +12,7 @@ type Module = Vec<String>;
 const SHARED: [&str; 6] = ["ids", "numbering", "sets", "stats", "text", "units"];
 
 /// What else each may.
-const LAYERS: [(&str, &[&str]); 17] = [
+const LAYERS: [(&str, &[&str]); 18] = [
     ("program", &[]),
     ("workload", &["program"]),
     ("trace", &[]),
@@ -21,10 +21,11 @@ const LAYERS: [(&str, &[&str]); 17] = [
     ("load", &["trace", "import", "align"]),
     ("analysis", &["trace"]),
     ("energy", &["trace", "import"]),
-    ("report", &["program", "workload", "trace", "analysis", "energy"]),
+    ("report", &["program", "workload", "trace", "analysis", "energy", "layouts"]),
     ("results", &["program", "trace"]),
     ("simulate", &["program", "workload", "trace", "results"]),
     ("replay", &["program", "workload", "trace", "analysis", "simulate"]),
+    ("layouts", &["program", "workload", "simulate"]),
     ("fabric", &["trace"]),
     ("backend", &["program", "trace"]),
     ("executor", &["program", "trace", "backend"]),

@@ -4,11 +4,13 @@
 mod analyzer;
 mod bare;
 mod gemm;
+mod layouts;
 mod live;
 mod measure;
 mod model;
 mod profiles;
 mod proxies;
+mod published;
 mod scale;
 
 use std::process::ExitCode;
@@ -19,7 +21,7 @@ use self::measure::Bench;
 
 type Part = fn(&mut Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 12] = [
     ("nsys", analyzer::nsys),
     ("pytorch", analyzer::pytorch),
     ("scale", scale::run),
@@ -30,6 +32,8 @@ const PARTS: [(&str, Part); 10] = [
     ("gemm", gemm::run),
     ("live", live::run),
     ("model", model::run),
+    ("layouts", layouts::run),
+    ("published", published::run),
 ];
 
 fn main() -> Result<ExitCode> {

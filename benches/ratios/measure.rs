@@ -59,6 +59,13 @@ impl Bench {
         Ok((name, summary, cost))
     }
 
+    /// One iteration of a mode with its flags, with no noise.
+    pub fn simulated_millis(&mut self, job: &str) -> Result<f64> {
+        let (_, summary, _) =
+            self.run(self.command(SKEWBENCH, &format!("simulate {job} --noise 0 --runs 1 --no-trace")))?;
+        millis(&summary, "median_iteration_ns")
+    }
+
     pub fn json(&self, words: &str) -> Result<Value> {
         Ok(serde_json::from_str(&output(self.command(SKEWBENCH, words).arg("--json"))?)?)
     }

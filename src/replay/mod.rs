@@ -5,6 +5,8 @@ mod file;
 mod label;
 mod plan;
 mod profile;
+#[cfg(test)]
+mod tests;
 mod thresholds;
 mod widen;
 

@@ -9,6 +9,7 @@ pub mod hang;
 pub mod html;
 pub mod info;
 pub mod json;
+pub mod layouts;
 pub mod models;
 pub mod network;
 mod notes;

@@ -30,6 +30,8 @@ pub struct Accelerator {
 const UPDATE_BYTES: f64 = 30.0;
 
 impl Accelerator {
+    pub const DEFAULT: &str = "h100";
+
     pub fn check(&self) -> Result<()> {
         let peaks = [("f32", self.f32_tflops), ("f16", self.f16_tflops), ("bf16", self.bf16_tflops)];
         for (dtype, peak) in peaks {

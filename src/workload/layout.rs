@@ -28,7 +28,8 @@ pub struct MeshRequest<'a> {
     pub shard: Option<u32>,
 }
 
-fn divisors(n: u32) -> impl Iterator<Item = u32> {
+/// In no order.
+pub fn divisors(n: u32) -> impl Iterator<Item = u32> {
     (1..=n.isqrt())
         .filter(move |&d| n.is_multiple_of(d))
         .flat_map(move |d| [Some(d), (d * d != n).then_some(n / d)])

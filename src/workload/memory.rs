@@ -5,7 +5,7 @@ use super::optimizer::updated_parameters;
 use super::partition::Partition;
 use super::spec::{Recompute, Workload};
 use super::tensors::ModelUnit;
-use crate::units::{Bytes, Dtype, Rank};
+use crate::units::{Bytes, Dtype, MIB, Rank};
 
 /// Published runs differ from the estimate by about this share.
 const ERROR: f64 = 0.1;
@@ -29,17 +29,25 @@ impl MemoryNeed {
         Self { state, activations }
     }
 
+    /// That of the stage which needs most, and its first rank.
+    pub fn fullest(job: &Workload) -> (Self, Rank) {
+        let (partition, stages) = (Partition::new(job), job.mesh.pp_group(Rank::ROOT).ranks());
+        let needs = stages.map(|rank| (Self::in_partition(job, &partition, rank), rank));
+        needs.max_by_key(|(need, _)| need.total()).expect("a job has a stage")
+    }
+
     pub fn total(&self) -> u64 {
         self.state.saturating_add(self.activations)
     }
 }
 
+pub fn bytes_of_gib(gib: f64) -> u64 {
+    (gib * 1024.0) as u64 * MIB
+}
+
 /// Says so if the fullest stage clearly does not fit.
 pub fn shortage(job: &Workload) -> Option<String> {
-    let (partition, (device, room)) = (Partition::new(job), job.device_memory.as_ref()?);
-    let stages = job.mesh.pp_group(Rank::ROOT).ranks();
-    let needs = stages.map(|rank| (MemoryNeed::in_partition(job, &partition, rank), rank));
-    let (need, rank) = needs.max_by_key(|(need, _)| need.total())?;
+    let ((device, room), (need, rank)) = (job.device_memory.as_ref()?, MemoryNeed::fullest(job));
     let remedy = match need.state > need.activations {
         true => "Divide the model among more ranks, with --zero, --shard, --tp or --pp",
         false => "Use smaller microbatches, --recompute full or --cp",

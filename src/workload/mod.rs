@@ -29,8 +29,10 @@ mod writer;
 
 pub use accelerator::Accelerator;
 pub use cost::PassTimes;
-pub use layout::MeshRequest;
+pub use layout::{MeshRequest, divisors};
 pub use mesh::{Mesh, TrafficPattern};
 pub use mode::{Axis, Mode};
 pub use model::{Model, ModelFamily};
+pub use pipeline::programs_with_timed_layers;
+pub use source::value_name;
 pub use spec::{Buckets, ContextExchange, Dispatch, Framework, Recompute, Routing, TrainingStep, Workload};

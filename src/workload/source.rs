@@ -11,7 +11,8 @@ use crate::program::{LayerProducts, Program, ProgramSource};
 use crate::text::{counted, some_of};
 use crate::units::{Nanos, Rank};
 
-fn value_name(value: impl clap::ValueEnum) -> String {
+/// As a flag takes it.
+pub fn value_name(value: impl clap::ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 

@@ -77,21 +77,31 @@ impl PassWriter {
 
     /// The same, for `load` times the usual tokens.
     pub fn compute_with_load(&mut self, pass: Pass, flops: f64, load: f64) {
-        self.advance(pass, flops, if matches!(pass, Pass::Inputs | Pass::Weights) { load / 2.0 } else { load });
+        let share = if matches!(pass, Pass::Inputs | Pass::Weights) { load / 2.0 } else { load };
+        self.advance(flops, share, self.nanos_per_flop(pass));
     }
 
     /// `pass` through attention's scores, which have no weights.
     pub fn scores(&mut self, pass: Pass, flops: f64) {
-        self.advance(pass, flops, if pass == Pass::Weights { 0.0 } else { 1.0 });
+        self.advance(flops, if pass == Pass::Weights { 0.0 } else { 1.0 }, self.nanos_per_flop(pass));
     }
 
-    fn advance(&mut self, pass: Pass, flops: f64, share: f64) {
+    /// A pass through `flops` whose time is known.
+    pub fn spend(&mut self, flops: f64, time: Nanos) {
+        self.advance(flops, 1.0, time.as_f64() / flops);
+    }
+
+    fn nanos_per_flop(&self, pass: Pass) -> f64 {
+        self.nanos_per_flop[usize::from(pass != Pass::Forward)]
+    }
+
+    fn advance(&mut self, flops: f64, share: f64, nanos_per_flop: f64) {
         self.passed = if self.events.is_empty() { 0.0 } else { self.passed };
         let end = self.passed + flops;
         loop {
             let next = self.events.front().map(|(at, _)| *at).filter(|&at| at <= end + self.rounding);
             let reached = next.map_or(end, |at| at.clamp(self.passed, end));
-            self.total += (reached - self.passed) * share * self.nanos_per_flop[usize::from(pass != Pass::Forward)];
+            self.total += (reached - self.passed) * share * nanos_per_flop;
             self.has_unissued |= reached - self.passed > self.rounding && share > 0.0;
             self.passed = reached;
             match next.and_then(|_| self.events.pop_front()) {

@@ -21,6 +21,7 @@ pub fn add_names(names: &mut Names, scratch: &Scratch) {
         "info run",
         "compare run run --fail-above 5",
         "plan hybrid_3d --ranks 8",
+        "layouts --model gpt --ranks 2 --cp 2 --simulate 0",
         "models",
     ] {
         add_fields(names, words.split(' ').next().unwrap(), &scratch.json(words));

@@ -6,13 +6,14 @@ use crate::common::{Finished, PROXIES, Scratch, eventually, start, subcommands};
 use crate::{Names, binary, run_line};
 
 /// Each command of skewbench, with words on which it succeeds and words on which it fails.
-const COMMANDS: [(&str, &str, Option<&str>); 11] = [
+const COMMANDS: [(&str, &str, Option<&str>); 12] = [
     ("analyze", "old/v1", Some("absent")),
     ("compare", "old/v1 old/v1", Some("old/v1 absent")),
     ("completions", "bash", None),
     ("energy", "old/v1-energy", Some("old/v1")),
     ("export", "old/v1 --format csv -o events.csv", Some("absent --format csv -o events.csv")),
     ("info", "old/v1", Some("absent")),
+    ("layouts", "--model gpt --ranks 2", Some("--model absent --ranks 2")),
     ("models", "", Some("--model absent")),
     ("plan", "dp --ranks 2", Some("dp --ranks 2 --model absent")),
     ("report", "old/v1 -o page.html", Some("absent -o page.html")),

@@ -9,6 +9,7 @@ mod info;
 mod input;
 mod job;
 mod layout;
+mod layouts;
 mod models;
 mod output;
 mod period;
@@ -55,6 +56,7 @@ enum AnalyzerCommand {
     Models(models::Args),
     Plan(Box<plan::Args>),
     Simulate(Box<simulate::Args>),
+    Layouts(Box<layouts::Args>),
     Completions(completions::Args),
 }
 
@@ -72,6 +74,7 @@ pub fn main() -> ExitCode {
         AnalyzerCommand::Models(args) => models::run(&args),
         AnalyzerCommand::Plan(args) => plan::run(&args),
         AnalyzerCommand::Simulate(args) => simulate::run(&args),
+        AnalyzerCommand::Layouts(args) => layouts::run(&args),
         AnalyzerCommand::Completions(args) => completions::run(&args),
     };
     let Err(error) = done else { return ExitCode::SUCCESS };

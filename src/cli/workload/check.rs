@@ -15,7 +15,7 @@ use crate::units::{Dtype, MIB, Nanos};
 use crate::workload::schedule::ChunkPlacement;
 use crate::workload::{
     Accelerator, Axis, Buckets, ContextExchange, Dispatch, Mesh, Mode, Model, PassTimes, Recompute, Routing,
-    TrainingStep, Workload, catalog,
+    TrainingStep, Workload, catalog, memory,
 };
 
 /// Keeps every message's size within 64 bits.
@@ -27,9 +27,13 @@ impl WorkloadArgs {
     pub fn check(&self, mode: Mode, ranks: u32, wire_type: Dtype) -> Result<Job<Workload>> {
         let mut args = self.clone();
         let usual_model = if mode.has(Axis::Expert) { "moe-small" } else { "gpt" };
+        let accelerator = || catalog::find(self.accelerator.as_deref().unwrap_or(Accelerator::DEFAULT));
         let source = match args.adopt_dlnetbench(mode, wire_type)? {
-            Some(stats) => args.workload(mode, ranks, stats.model, stats.times)?,
-            None => self.workload(mode, ranks, catalog::find(self.model.as_deref().unwrap_or(usual_model))?, None)?,
+            Some(stats) => args.workload(mode, ranks, stats.model, accelerator()?, stats.times)?,
+            None => {
+                let model = catalog::find(self.model.as_deref().unwrap_or(usual_model))?;
+                self.workload(mode, ranks, model, accelerator()?, None)?
+            }
         };
         let injections = Injections(self.inject.clone());
         let assumed = source.model.assumed.iter().map(|sizes| WarningKind::AssumedSizes.saying(sizes));
@@ -38,8 +42,14 @@ impl WorkloadArgs {
     }
 
     /// `recorded` is given only where no flag says what compute takes.
-    fn workload(&self, mode: Mode, ranks: u32, model: Model, recorded: Option<PassTimes>) -> Result<Workload> {
-        let accelerator: Accelerator = catalog::find(self.accelerator.as_deref().unwrap_or("h100"))?;
+    pub fn workload(
+        &self,
+        mode: Mode,
+        ranks: u32,
+        model: Model,
+        accelerator: Accelerator,
+        recorded: Option<PassTimes>,
+    ) -> Result<Workload> {
         self.parallelism.refuse_other_modes(mode)?;
         if self.parallelism.is_dlnetbench() {
             self.parallelism.refuse_what_dlnetbench_lacks(mode, self.step.any_given())?;
@@ -86,7 +96,7 @@ impl WorkloadArgs {
             dtype,
             reduce_dtype: self.reduce_dtype.unwrap_or(if step.like.is_some() { Dtype::F32 } else { dtype }),
             times: PassTimes { forward, backward: backward.unwrap_or(forward + forward) },
-            device_memory: accelerator.memory_gib.map(|gib| (accelerator.name.clone(), (gib * 1024.0) as u64 * MIB)),
+            device_memory: accelerator.memory_gib.map(|gib| (accelerator.name.clone(), memory::bytes_of_gib(gib))),
             accelerator: given.is_none().then_some(accelerator),
             buckets,
             units,

@@ -4,29 +4,53 @@ mod overlapped;
 mod stage;
 mod timetable;
 
+use anyhow::Result;
+
 use self::stage::Stage;
+use self::timetable::Timetable;
 use super::cost::Pass;
 use super::partition::Partition;
 use super::schedule::StageMessages;
 use super::spec::Workload;
 use super::{optimizer, streams};
 use crate::program::Program;
-use crate::units::Rank;
+use crate::units::{Nanos, Rank};
 
 pub fn program(job: &Workload, rank: Rank, iteration: u64) -> Program {
     let partition = Partition::new(job);
-    let mut stage = Stage::new(job, &partition, rank, iteration);
+    let stage = Stage::new(job, &partition, rank, iteration);
+    let table = timetable(&stage);
+    step(stage, table.as_ref())
+}
+
+/// The programs of rank 0's pipeline, many times shorter: a pass through a layer, with the operations within it, is
+/// compute that lasts as long as `time_of` says. That holds only where all experts have the same load.
+pub fn programs_with_timed_layers(job: &Workload, time_of: impl Fn(Program) -> Result<Nanos>) -> Result<Vec<Program>> {
+    let partition = Partition::new(job);
+    let mut stages =
+        Vec::from_iter(job.mesh.pp_group(Rank::ROOT).ranks().map(|rank| Stage::new(job, &partition, rank, 0)));
+    let (layer_times, table) = (Some(stages[0].time_layers(time_of)?), timetable(&stages[0]));
+    stages.iter_mut().for_each(|stage| stage.layer_times = layer_times);
+    Ok(stages.into_iter().map(|stage| step(stage, table.as_ref())).collect())
+}
+
+/// It is the same on every stage.
+fn timetable(stage: &Stage<'_>) -> Option<Timetable> {
+    (stage.job.pipeline.schedule.messages == StageMessages::Overlapped).then(|| overlapped::timetable(stage))
+}
+
+fn step(mut stage: Stage<'_>, table: Option<&Timetable>) -> Program {
+    let Stage { job, rank, partition, .. } = stage;
     optimizer::begin_step(job, rank, &mut stage.writer);
     stage.gradients.before_step(&mut stage.writer);
-    let table = (job.pipeline.schedule.messages == StageMessages::Overlapped).then(|| overlapped::timetable(&stage));
     for left in (0..job.step.accumulate).rev() {
-        match &table {
+        match table {
             Some(table) => overlapped::run(&mut stage, table),
             None => run_blocking(&mut stage),
         }
         stage.gradients.after_microbatches(&mut stage.writer, left == 0);
     }
-    optimizer::end_step(job, &partition, rank, &mut stage.writer);
+    optimizer::end_step(job, partition, rank, &mut stage.writer);
     stage.writer.finish()
 }
 
