@@ -57,6 +57,8 @@ pub struct StepMember<'a> {
     pub span: Span,
     /// From when the rank stood still until it ended, if it did.
     pub awaited_from: Option<Nanos>,
+    /// When the compute that ran as it ended was over.
+    pub hidden_until: Nanos,
     /// Whether it had to wait its turn on a stream, so that it may have been ready long before it started.
     pub was_queued: bool,
     pub mending: Option<&'a TransferChange>,
@@ -204,7 +206,15 @@ impl<'a> TypicalStep<'a> {
             let kind = TransferKind::of(timeline, collective.group, track, op);
             let mending = mendings.iter().find_map(|what_if| what_if.transfers.get(&kind));
             let was_queued = member.queued_behind.is_some();
-            StepMember { track, op, span: member.span, awaited_from: awaited_from(member), was_queued, mending }
+            StepMember {
+                track,
+                op,
+                span: member.span,
+                awaited_from: awaited_from(member),
+                hidden_until: member.held.end,
+                was_queued,
+                mending,
+            }
         });
         let MemberEvent { span, track: last_track, .. } = *collective.latest;
         let members = members.collect();

@@ -72,3 +72,26 @@ impl RankGroup {
         elements.next_multiple_of(self.size.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_ranks_make_a_group_and_only_uneven_ones_are_listed() {
+        let cases: [(&[u32], bool); 6] = [
+            (&[3, 4, 5], false),
+            (&[1, 7], false),
+            (&[2, 3, 10, 11], false),
+            (&[0, 1, 3], true),
+            (&[0, 2, 5], true),
+            (&[0, 1, 4, 6], true),
+        ];
+        for (ranks, is_listed) in cases {
+            let ranks = Vec::from_iter(ranks.iter().copied().map(Rank));
+            let group = RankGroup::of(GroupLabel { order: 0, name: "any" }, &ranks);
+            assert_eq!((Vec::from_iter(group.ranks()), group.listed.is_some()), (ranks.clone(), is_listed));
+            assert!(ranks.iter().zip(0..).all(|(&rank, place)| group.position(rank) == GroupRank(place)), "{ranks:?}");
+        }
+    }
+}

@@ -66,8 +66,8 @@ impl Replay {
             (
                 facts.guessed_waits > 0 && uses_network,
                 format!(
-                    "compute hid {} on some rank, so the profile does not show what waits for it. It is taken to be \
-                     needed when the next of its kind starts. That matters only on a slower network",
+                    "compute hid {} on some rank, so the profile does not show what waits for them. That was \
+                     guessed, and matters only on a slower network",
                     counted(facts.guessed_waits, "operation")
                 ),
             ),

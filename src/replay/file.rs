@@ -15,16 +15,14 @@ use crate::units::{Dtype, Nanos, Rank};
 /// Bounds that keep sums of times and sizes within 64 bits.
 const MAX_TIME: Nanos = Nanos::seconds(30 * 24 * 3600);
 const MAX_ELEMENTS: u64 = 1 << 48;
+/// A plan begins with that key, within so many bytes.
+const START_BYTES: u64 = 256;
 const KEY: &str = "\"skewbench_plan\"";
 
 impl Plan {
-    /// A tool that formats JSON may sort its keys, which puts ours last.
     pub fn is_at(path: &Path) -> bool {
-        let start = File::open(path).and_then(|file| io::read_to_string(decode(file.take(256))));
-        start.is_ok_and(|start| {
-            let first_key = start.trim_start().strip_prefix('{').unwrap_or_default().trim_start();
-            first_key.starts_with(KEY) || (first_key.starts_with("\"groups\"") && start.contains("\"label\""))
-        })
+        let start = File::open(path).and_then(|file| io::read_to_string(decode(file.take(START_BYTES))));
+        start.is_ok_and(|start| start.trim_start_matches(|c: char| c == '{' || c.is_whitespace()).starts_with(KEY))
     }
 
     pub fn read(path: &Path) -> Result<Self> {

@@ -5,8 +5,6 @@ mod file;
 mod label;
 mod plan;
 mod profile;
-#[cfg(test)]
-mod tests;
 mod thresholds;
 mod widen;
 

@@ -26,6 +26,7 @@ mod nsys;
 mod pipelines;
 mod pytorch;
 mod pytorch_files;
+mod replay;
 mod report;
 mod samples;
 mod screen;

@@ -175,3 +175,19 @@ fn stream_key(op: &Op, (by_communicator, by_peer): (bool, bool)) -> (Option<Comm
         ),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::align::examples::{ends, job};
+
+    #[test]
+    fn a_known_communicators_collectives_are_one_series_on_any_number_of_threads() {
+        let mut recording = job(1, &[(0, ends(5, |_| 0)), (0, ends(3, |_| 2_000))]);
+        let track = &mut recording.tracks[TrackId(0)];
+        let lengths = |track: &_| Vec::from_iter(by_stream(TrackId(0), track, |_| false).iter().map(KernelSeries::len));
+        assert_eq!(lengths(track), [5, 3]);
+        track.ops.iter_mut().for_each(|op| op.metadata.communicator = Some(CommunicatorId(0)));
+        assert_eq!(lengths(track), [8]);
+    }
+}

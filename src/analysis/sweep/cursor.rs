@@ -41,7 +41,7 @@ pub struct MemberEvent {
     pub began_at: Position,
     /// Where the rank stood still until this ended, if it did.
     pub blocked_at: Option<Position>,
-    /// The time that it held the rank up. A `Ledger` books each moment for one event only.
+    /// From when the compute beside it ended, the time that it held the rank up. With a `Ledger`, what that booked.
     pub held: Span,
     /// The stream whose operation held this one back, if one did.
     pub queued_behind: Option<StreamId>,
@@ -263,7 +263,7 @@ impl<'a> TrackCursor<'a> {
             }
             let held = Span { start: idle_from.min(now), end: member.span.end.min(now) };
             let Some(ledger) = &mut self.ledger else {
-                member.held = member.blocked_at.map_or(member.held, |_| held);
+                member.held = Span { end: held.end.max(held.start), ..held };
                 continue;
             };
             match (*kind, member.blocked_at) {

@@ -46,8 +46,12 @@ pub fn instructions(rank: &RankStep, operations: &[RankOperation<'_>]) -> (Vec<P
     let point = |time| WorkPoint { own_time: own.by(time), time };
     let mut starts = Vec::from_iter(operations.iter().map(|operation| point(operation.member.span.start)));
     let seen = Vec::from_iter(operations.iter().map(|operation| operation.times.wait.map(|wait| point(wait.end))));
-    let waits =
-        Vec::from_iter((0..operations.len()).map(|at| seen[at].or_else(|| guess_wait(operations, &starts, &seen, at))));
+    let guess = |at: usize| match &operations[at] {
+        // Tensor parallelism hides a collective behind one matrix product, and needs it next.
+        RankOperation { label: PlanLabel::Tp | PlanLabel::Etp, member, .. } => Some(point(member.hidden_until)),
+        _ => guess_wait(operations, &starts, &seen, at),
+    };
+    let waits = Vec::from_iter((0..operations.len()).map(|at| seen[at].or_else(|| guess(at))));
     let guessed =
         operations.iter().zip(&seen).filter(|(operation, seen)| seen.is_none() && !operation.is_output).count();
 
@@ -62,11 +66,8 @@ pub fn instructions(rank: &RankStep, operations: &[RankOperation<'_>]) -> (Vec<P
     let mut events = Vec::new();
     for (at, (&start, wait)) in starts.iter().zip(waits).enumerate() {
         events.push((start, RankEvent::Start, at));
-        events.extend(
-            wait.map(
-                |wait| if wait > start { (wait, RankEvent::Wait, at) } else { (start, RankEvent::WaitAtOnce, at) },
-            ),
-        );
+        events.extend(wait.filter(|&wait| wait > start).map(|wait| (wait, RankEvent::Wait, at)));
+        events.extend(wait.filter(|&wait| wait <= start).map(|_| (start, RankEvent::WaitAtOnce, at)));
     }
     events.sort_unstable();
     let writer = RankWriter {
@@ -90,17 +91,12 @@ fn guess_wait(
     seen: &[Option<WorkPoint>],
     at: usize,
 ) -> Option<WorkPoint> {
-    let (own, mut later) = (&operations[at], at + 1..operations.len());
-    let is_after = |point: &WorkPoint| point.time >= own.times.transfer.end;
-    later.find_map(|other| {
-        match own.is_output {
-            true => {
-                seen[other].filter(|_| operations[other].is_output && operations[other].comm.group == own.comm.group)
-            }
-            false => Some(starts[other]).filter(|_| operations[other].label == own.label),
-        }
-        .filter(is_after)
-    })
+    let own = &operations[at];
+    let needed_at = |(place, other): (usize, &RankOperation<'_>)| match own.is_output {
+        true => seen[place].filter(|_| other.is_output && other.comm.group == own.comm.group),
+        false => (other.label == own.label).then_some(starts[place]),
+    };
+    operations.iter().enumerate().skip(at + 1).filter_map(needed_at).find(|point| point.time >= own.times.transfer.end)
 }
 
 /// Operations that queued on a busy link became ready some time before they started, and a faster network would start
