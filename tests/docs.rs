@@ -1,6 +1,6 @@
 //! The manual's commands run, its links lead somewhere, and the help and the completions serve.
 #![cfg(all(feature = "dp", feature = "fsdp", feature = "dp_pp", feature = "dp_pp_tp", feature = "dp_pp_moe"))]
-#![cfg(feature = "netcheck")]
+#![cfg(all(feature = "netcheck", feature = "replay"))]
 
 mod common;
 
@@ -121,7 +121,8 @@ fn help(command: &str, columns: u32) -> String {
 #[test]
 fn every_command_has_examples_that_are_not_wrapped_at_80_columns() {
     let subcommands = subcommands(&help("skewbench", 1000)).into_iter().map(|name| format!("skewbench {name}"));
-    for command in subcommands.chain(PROXIES.into_iter().chain(["netcheck", "skewbench"]).map(str::to_owned)) {
+    for command in subcommands.chain(PROXIES.into_iter().chain(["netcheck", "replay", "skewbench"]).map(str::to_owned))
+    {
         let [narrow, wide] = [80, 1000].map(|columns| help(&command, columns));
         assert!(narrow.lines().all(|line| line.chars().count() <= 80), "{narrow}");
         let [narrow, wide] = [&narrow, &wide].map(|help| help.split_once("Examples:\n").expect(help).1);

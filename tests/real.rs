@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-/// The analysis, and the mean step in seconds as the job itself timed it.
+/// The analysis, and the mean step in seconds as the job itself timed it. Also checks that a step replays in its time.
 fn train(flags: &str) -> (Value, f64) {
     let traces = tempfile::tempdir().unwrap();
     let mut job = Command::new("target/pytorch/bin/python");
@@ -19,7 +19,13 @@ fn train(flags: &str) -> (Value, f64) {
     let analysis =
         Command::new(env!("CARGO_BIN_EXE_skewbench")).args(["analyze", "--json"]).arg(traces.path()).output().unwrap();
     assert!(analysis.status.success(), "{}", String::from_utf8_lossy(&analysis.stderr));
-    (serde_json::from_slice(&analysis.stdout).unwrap(), seconds)
+    let found: Value = serde_json::from_slice(&analysis.stdout).unwrap();
+    let mut plan = Command::new(env!("CARGO_BIN_EXE_skewbench"));
+    let plan = plan.args(["plan", "replay", "--json", "--profile"]).arg(traces.path()).output().unwrap();
+    let layout = &serde_json::from_slice::<Value>(&plan.stdout).unwrap()["layout"];
+    let [replayed, recorded] = ["replayed_step_ns", "step_ns"].map(|field| layout[field].as_f64().unwrap());
+    assert!((replayed / recorded - 1.0).abs() < 0.03, "{layout}");
+    (found, seconds)
 }
 
 fn column(list: &Value, field: &str) -> Vec<Value> {

@@ -63,7 +63,7 @@ impl Replay {
         ensure!(
             !facts.lacks_sizes,
             "the profile has no size for {} of its step's {}, so only `skewbench simulate replay` with no --network can \
-             replay it. To record sizes, profile with PyTorch 2.2 or later and record_shapes=True, or profile NCCL \
+             replay it. To record sizes, profile with a recent PyTorch and record_shapes=True, or profile NCCL \
              2.25.1 or later with `nsys profile --trace=cuda,nvtx` and export with `--include-json true`. Only the \
              latter has those of batched sends",
             facts.unsized_collectives,
@@ -121,6 +121,7 @@ impl ProgramSource for Replay {
             "recorded_ranks": self.recorded_ranks,
             "healed": self.is_healed,
             "step": facts.and_then(|facts| facts.step),
+            "step_ns": facts.map(|facts| facts.step_ns),
             "recorded_step_ns": facts.map(|facts| facts.median_step_ns),
             "replayed_step_ns": self.replayed_step,
         });

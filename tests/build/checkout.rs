@@ -16,7 +16,7 @@ const CARGO: &str = r#"echo "$*" >> "$HOME/cargo.log"
 [ "$1" = build ] || exit 0
 env > "$HOME/cargo.env"
 mkdir -p "$CARGO_TARGET_DIR/release"
-for name in dp fsdp hybrid_2d hybrid_3d hybrid_3d_moe netcheck skewbench; do
+for name in dp fsdp hybrid_2d hybrid_3d hybrid_3d_moe netcheck replay skewbench; do
   cp "$HOME/product" "$CARGO_TARGET_DIR/release/$name"
 done"#;
 

@@ -54,7 +54,8 @@ impl Host {
 
     fn job(&self, mode: &str, ranks: u32, flags: &str) -> Command {
         let Self { scratch, backend, variables } = self;
-        let workload = if mode == "netcheck" { "" } else { "--model experts.toml --forward-ms 2 -w 1 -r 2" };
+        let workload =
+            if matches!(mode, "netcheck" | "replay") { "" } else { "--model experts.toml --forward-ms 2 -w 1 -r 2" };
         let flags = format!("--backend {backend} {workload} --out run {flags}");
         let mut command = scratch.mpirun("sh", &[(ranks, "-c")]);
         command.arg(format!("RANK=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; exec env {variables} \"$0\" {flags}"));

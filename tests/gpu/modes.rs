@@ -106,3 +106,13 @@ fn netcheck_runs_on_every_backend() {
         assert!(summary["sweep"].as_array().unwrap().iter().all(|row| row["wrong"] == 0), "{summary}");
     }
 }
+
+#[cfg(feature = "replay")]
+#[test]
+fn a_replay_runs_on_nccl() {
+    let host = Host::new("nccl");
+    let job = "simulate hybrid_2d -n 4 --pp 2 --shard 2 --microbatches 2 --model tiny.toml --forward-ms 2 --out job";
+    crate::common::run(&mut host.scratch.alone(env!("CARGO_BIN_EXE_skewbench"), job)).succeeded();
+    host.run("replay", 4, "--profile job --verify -w 0 -r 2").succeeded();
+    host.scratch.assert_matched_whole("run");
+}

@@ -34,7 +34,7 @@ const TRIALS: [(&str, &str); 12] = [
 
 pub fn add_names(names: &mut Names, listed: &Names, scratch: &Scratch) {
     let help = |command: &str| run_line(scratch, &format!("{command} --help")).succeeded().stdout;
-    let launched = || PROXIES.into_iter().chain(["netcheck"]);
+    let launched = || PROXIES.into_iter().chain(["netcheck", "replay"]);
     let commands = subcommands(&help("skewbench")).into_iter().map(|command| format!("skewbench {command}"));
     for command in commands.chain(launched().map(str::to_owned)) {
         add_from_help(names, &command, &help(&command));

@@ -27,8 +27,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[command(name = "skewbench", version, args_override_self = true)]
 #[command(after_help = "\
 The proxies, which send a training job's traffic, are programs of their own:
-dp, fsdp, hybrid_2d, hybrid_3d and hybrid_3d_moe. So is netcheck, which finds
-a bad link. Each of them, and each command, has more in its --help.
+dp, fsdp, hybrid_2d, hybrid_3d and hybrid_3d_moe, and replay for a profile of a
+real job. So is netcheck, which finds a bad link. Each of them, and each
+command, has more in its --help.
 
 Examples:
   # Measure a cluster

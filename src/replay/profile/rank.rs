@@ -6,10 +6,10 @@
 use super::own_time::{OwnTime, interpolated};
 use super::waits::MemberTimes;
 use crate::analysis::typical_step::{RankStep, StepMember};
-use crate::program::{Comm, InstructionId, RankGroupId};
+use crate::program::{Comm, InstructionId, RankGroupId, Traffic};
 use crate::replay::label::PlanLabel;
 use crate::replay::plan::PlanInstruction;
-use crate::sets::distinct;
+use crate::sets::{ascending, distinct};
 use crate::units::Nanos;
 
 /// A rank's part in a collective.
@@ -51,7 +51,14 @@ pub fn instructions(rank: &RankStep, operations: &[RankOperation<'_>]) -> (Vec<P
         RankOperation { label: PlanLabel::Tp | PlanLabel::Etp, member, .. } => Some(point(member.hidden_until)),
         _ => guess_wait(operations, &starts, &seen, at),
     };
-    let waits = Vec::from_iter((0..operations.len()).map(|at| seen[at].or_else(|| guess(at))));
+    let mut waits = Vec::from_iter((0..operations.len()).map(|at| seen[at].or_else(|| guess(at))));
+    for (before, last) in last_gathers(operations).into_iter().filter(|&(_, last)| seen[last].is_none()) {
+        // No other follows it to show when it is needed, so it is as far ahead as the one before was.
+        let Some(lead) = waits[before].map(|wait| wait.own_time - starts[before].own_time) else { continue };
+        let ended = point(operations[last].times.transfer.end);
+        let needed = WorkPoint { own_time: ended.own_time.max(starts[last].own_time + lead), ..ended };
+        waits[last] = Some(waits[last].map_or(needed, |later| later.min(needed)));
+    }
     let guessed =
         operations.iter().zip(&seen).filter(|(operation, seen)| seen.is_none() && !operation.is_output).count();
 
@@ -99,6 +106,14 @@ fn guess_wait(
     operations.iter().enumerate().skip(at + 1).filter_map(needed_at).find(|point| point.time >= own.times.transfer.end)
 }
 
+/// The last two all-gathers of each group that has two.
+fn last_gathers(operations: &[RankOperation<'_>]) -> Vec<(usize, usize)> {
+    let gathers = operations.iter().zip(0..).filter(|(one, _)| matches!(one.comm.traffic, Traffic::AllGather(_)));
+    let gathers = ascending(gathers.map(|(one, at)| (one.comm.group, at)));
+    let last_two = gathers.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last_chunk);
+    last_two.map(|[before, last]| (before.1, last.1)).collect()
+}
+
 /// Operations that queued on a busy link became ready some time before they started, and a faster network would start
 /// them then. They are taken to have become ready at an even pace, as gradients do.
 fn spread_queued(operations: &[RankOperation<'_>], starts: &mut [WorkPoint]) {
@@ -135,7 +150,7 @@ struct RankWriter<'a> {
 impl RankWriter<'_> {
     fn write(mut self, events: &[(WorkPoint, RankEvent, usize)], all_own_time: Nanos) -> Vec<PlanInstruction> {
         for (place, &(point, event, at)) in events.iter().enumerate() {
-            self.work_until(point.own_time);
+            self.work_until(point.own_time.min(all_own_time));
             match (event, self.issued.get(at)) {
                 (RankEvent::Start, _) => self.started[at] = Some(self.frontier.clone()),
                 (_, Some(&id)) => self.wait_for(id),
