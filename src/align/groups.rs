@@ -73,7 +73,7 @@ impl GroupTable {
 
     /// `matched` is what the table was made of.
     pub fn into_timeline(self, recording: Recording, matched: &[MatchedCollectives]) -> Timeline {
-        let Recording { tracks, communicators, names, job, origin, capabilities, caveats, .. } = recording;
+        let Recording { tracks, communicators, names, job, origin, capabilities, caveats, flight, .. } = recording;
         let Self { groups, queues, unused_ops, .. } = self;
         let mut members: TiVec<TrackId, Vec<QueueMember<'_>>> = ti_vec![Vec::new(); tracks.len()];
         for (collectives, queue) in matched.iter().zip(queues.keys()) {
@@ -86,7 +86,8 @@ impl GroupTable {
         unused_ops.into_iter().for_each(|(track, op)| tracks[track].ops.push(op));
 
         let Caveats { completeness, warnings } = caveats;
-        let known = Timeline { names, job, origin, capabilities, completeness, warnings, ..Timeline::default() };
+        let known =
+            Timeline { names, job, origin, capabilities, completeness, warnings, flight, ..Timeline::default() };
         let mut timeline = Timeline { tracks, groups, queues, communicators, ..known };
         label_groups(&mut timeline);
         timeline

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::ids::{GroupId, HostId, TrackId};
 use crate::sets::distinct;
-use crate::text::some_of;
+use crate::text::{rank_list, some_of};
 use crate::units::{Nanos, OpKind, Rank};
 
 pub enum Evidence {
@@ -84,11 +84,15 @@ pub struct SlowGroup {
     pub factor: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Hang {
-    /// The least time for which a rank that gave up had completed nothing.
+    /// The least time for which a rank that gave up had completed nothing. Zero where that is not known.
     pub quiet_ns: Nanos,
     pub culprits: Vec<Culprit>,
+    /// Ranks that the evidence points to, and does not prove at fault.
+    pub suspects: Vec<Rank>,
+    /// Why those are suspected.
+    pub doubt: Option<String>,
     /// Those nearest to the cause first.
     pub waits: Vec<HangWait>,
     /// Ranks whose files have no last state, or one that does not say where they were.
@@ -98,6 +102,22 @@ pub struct Hang {
 }
 
 impl Hang {
+    /// "rank 3 never arrived".
+    pub fn faults(&self) -> String {
+        let faults = distinct(self.culprits.iter().map(|culprit| culprit.fault)).into_iter().map(|fault| {
+            let ranks = self.culprits.iter().filter(|culprit| culprit.fault == fault).map(|culprit| culprit.rank);
+            format!("{} {}", rank_list(ranks), fault.words())
+        });
+        Vec::from_iter(faults).join(", and ")
+    }
+
+    pub fn quiet(&self) -> String {
+        match self.quiet_ns {
+            Nanos::ZERO => "no timeout is recorded, so this holds only if the job stood still".to_owned(),
+            time => format!("nothing completed for {time:#}"),
+        }
+    }
+
     pub fn culprit_hosts(&self) -> String {
         some_of(distinct(self.culprits.iter().filter_map(|culprit| culprit.host.as_deref())))
     }
@@ -111,6 +131,41 @@ pub struct Culprit {
     pub phase: Option<String>,
     /// Whether it was running, and its host could not be reached.
     pub unreachable: bool,
+    pub fault: CulpritFault,
+    /// From a dump: its last call, or the one that shows its fault; what its group called instead; and its stack, the
+    /// innermost frame first.
+    pub call: Option<String>,
+    pub expected_call: Option<String>,
+    pub stack: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CulpritFault {
+    NeverArrived,
+    /// Another operation, size or type than the rest of its group.
+    OtherCall,
+    /// It never finished what its peers did.
+    DeviceStopped,
+}
+
+impl CulpritFault {
+    /// They follow the ranks.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::NeverArrived => "never arrived",
+            Self::OtherCall => "called something else than the others",
+            Self::DeviceStopped => "never finished a collective that the others did",
+        }
+    }
+}
+
+impl Culprit {
+    /// One that never arrived.
+    pub fn absent(rank: Rank, host: Option<String>, phase: Option<String>) -> Self {
+        let fault = CulpritFault::NeverArrived;
+        Self { rank, host, phase, unreachable: false, fault, call: None, expected_call: None, stack: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -126,8 +181,8 @@ pub struct HangWait {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct HungOperation {
     pub op: OpKind,
-    /// Among this phase's operations of these ranks on one stream, from 0.
-    pub index: u32,
+    /// Among this phase's operations of these ranks on one stream, from 0. In a dump, the number that it records.
+    pub index: u64,
     pub group: String,
     pub members: Vec<Rank>,
 }

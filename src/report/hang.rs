@@ -1,11 +1,12 @@
 //! A hang in words: who never arrived, and who waits in what.
 
 use super::words::Words;
-use crate::analysis::evidence::{Culprit, Hang, HangWait, HungOperation};
+use crate::analysis::evidence::{Culprit, CulpritFault, Hang, HangWait, HungOperation};
 use crate::text::{counted, rank_list, sentence};
 use crate::units::Rank;
 
 const MAX_CULPRITS: usize = 8;
+const MAX_FRAMES: usize = 4;
 const MAX_WAITS: usize = 24;
 
 fn list(ranks: &[Rank]) -> String {
@@ -13,12 +14,14 @@ fn list(ranks: &[Rank]) -> String {
 }
 
 pub fn words(hang: &Hang) -> Words {
-    let Hang { quiet_ns, culprits, waits, silent, unseen } = hang;
+    let Hang { culprits, doubt, waits, silent, unseen, .. } = hang;
     let named: Vec<Rank> = culprits.iter().map(|culprit| culprit.rank).collect();
     let headline = if culprits.iter().any(|culprit| culprit.unreachable) {
         format!("the job hung: {} cannot be reached", hang.culprit_hosts())
     } else if !named.is_empty() {
-        format!("the job hung: {} never arrived", list(&named))
+        format!("the job hung: {}", hang.faults())
+    } else if let Some(doubt) = doubt {
+        format!("the job hung: {doubt}")
     } else if waits.iter().any(|wait| wait.waiting_for.is_empty()) {
         "the job hung where all members had arrived. Suspect the network or the library, or a timeout that is too short"
             .to_owned()
@@ -27,8 +30,8 @@ pub fn words(hang: &Hang) -> Words {
     } else {
         "the job hung, and these files do not show which rank never arrived".to_owned()
     };
-    let mut details = vec![format!("nothing completed for {quiet_ns:#}")];
-    details.extend(culprits.iter().take(MAX_CULPRITS).map(culprit));
+    let mut details = vec![hang.quiet()];
+    details.extend(culprits.iter().take(MAX_CULPRITS).flat_map(|one| [Some(culprit(one)), stack(one)]).flatten());
     details.extend(waits.iter().take(MAX_WAITS).map(|one| wait(one, unseen)));
     if waits.len() > MAX_WAITS {
         details.push(format!("`skewbench analyze --json` lists {}", counted(waits.len() - MAX_WAITS, "more wait")));
@@ -41,8 +44,24 @@ pub fn words(hang: &Hang) -> Words {
     Words { headline, details: details.iter().map(|detail| sentence(detail)).collect() }
 }
 
-fn culprit(Culprit { rank, host, phase, unreachable }: &Culprit) -> String {
+fn culprit(Culprit { rank, host, phase, unreachable, fault, call, expected_call, .. }: &Culprit) -> String {
     let host = host.as_ref().map_or(String::new(), |host| format!(" on {host}"));
+    match (fault, call) {
+        (CulpritFault::OtherCall, Some(call)) => {
+            return format!(
+                "rank {rank} called {call}, and the others {}",
+                expected_call.as_deref().unwrap_or_default()
+            );
+        }
+        (CulpritFault::DeviceStopped, Some(call)) => {
+            return format!("the GPU of rank {rank} stopped in or before {call}");
+        }
+        (_, Some(call)) => return format!("rank {rank} waits for no other rank. Its last call was {call}"),
+        (_, None) if host.is_empty() && phase.is_none() => {
+            return format!("rank {rank} waits for no other rank: its dump has no unfinished call");
+        }
+        _ => {}
+    }
     match phase {
         _ if *unreachable => format!("rank {rank}{host} was running, but no message got through"),
         Some(phase) => format!("rank {rank}{host} stopped in {phase}, waiting for no other rank"),
@@ -51,6 +70,14 @@ fn culprit(Culprit { rank, host, phase, unreachable }: &Culprit) -> String {
              not answer"
         ),
     }
+}
+
+fn stack(Culprit { stack, .. }: &Culprit) -> Option<String> {
+    // PyTorch's own frames say nothing of where the job was.
+    let own =
+        stack.iter().skip_while(|frame| frame.contains("/torch/") && !stack.iter().all(|one| one.contains("/torch/")));
+    (!stack.is_empty())
+        .then(|| format!("it was made in {}", Vec::from_iter(own.take(MAX_FRAMES).map(String::as_str)).join(", from ")))
 }
 
 fn wait(HangWait { ranks, phase, operation, waiting_for }: &HangWait, unseen: &[Rank]) -> String {
@@ -73,13 +100,20 @@ mod tests {
     fn headline(culprits: Vec<Culprit>, waiting_for: &[Rank], silent: &[Rank], unseen: &[Rank]) -> String {
         let (ranks, phase) = (vec![Rank(0)], "start-up".into());
         let waits = vec![HangWait { ranks, phase, operation: None, waiting_for: waiting_for.into() }];
-        words(&Hang { quiet_ns: Nanos::seconds(9), culprits, waits, silent: silent.into(), unseen: unseen.into() })
-            .headline
+        words(&Hang {
+            quiet_ns: Nanos::seconds(9),
+            culprits,
+            waits,
+            silent: silent.into(),
+            unseen: unseen.into(),
+            ..Hang::default()
+        })
+        .headline
     }
 
     #[test]
     fn the_headline_names_the_culprit_and_no_silent_bystander() {
-        let culprits = vec![Culprit { rank: Rank(3), host: Some("node".into()), phase: None, unreachable: false }];
+        let culprits = vec![Culprit::absent(Rank(3), Some("node".into()), None)];
         assert_eq!(headline(culprits, &[Rank(3)], &[Rank(4)], &[]), "the job hung: rank 3 never arrived");
     }
 

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use super::warning::{Warning, WarningKind};
-use crate::text::{counted, path_list, rank_list};
+use crate::text::{counted, path_list, percent, rank_list};
 use crate::units::{Nanos, Rank};
 
 pub const HOW_TO_RECORD_GROUPS: &str = "To record groups, profile NCCL 2.25.1 or later with \
     `nsys profile --trace=cuda,nvtx` and export with `--include-json true`, or use a recent PyTorch profiler";
+
+/// With more of its collectives dropped, most of a job's waiting may lie in those.
+const MAX_DROPPED_SHARE: f64 = 0.5;
 
 /// Something of the job that is not in the input, or that could not be placed.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +38,10 @@ pub enum Omission {
     MissingPartners(Vec<Rank>),
     /// These files record CUDA graphs as a whole.
     HiddenKernels(Vec<PathBuf>),
+    /// This share of the collectives that ranks counted is not recorded.
+    DroppedCollectives {
+        share: f64,
+    },
     /// These ranks have communication whose partners timing does not tell.
     UndecidedGroups {
         ranks: Vec<Rank>,
@@ -86,7 +93,10 @@ impl Completeness {
 
     /// The first reason why it is partial.
     pub fn unseen_part(&self) -> Option<&Omission> {
-        let is_unseen = |one: &&Omission| matches!(one, Omission::MissingRanks { .. } | Omission::HiddenKernels(_));
+        let is_unseen = |one: &&Omission| match one {
+            Omission::DroppedCollectives { share } => *share > MAX_DROPPED_SHARE,
+            _ => matches!(one, Omission::MissingRanks { .. } | Omission::HiddenKernels(_)),
+        };
         self.omissions().find(is_unseen).or_else(|| self.unplaced_traffic())
     }
 
@@ -181,6 +191,11 @@ impl Omission {
                 "CUDA graphs were recorded as a whole in {}, which hides their kernels, collectives included. Capture \
                  with `nsys profile --cuda-graph-trace=node`",
                 path_list(files)
+            )),
+            Self::DroppedCollectives { share } => WarningKind::DroppedCollectives.saying(format!(
+                "{} of the collectives are not in the logs, and waiting in those passes for work. With NCCL 2.30 or \
+                 later, set NCCL_INSPECTOR_DUMP_MIN_SIZE_BYTES=0 and a short interval",
+                percent(*share)
             )),
             Self::UndecidedGroups { ranks, any_recorded } => WarningKind::GroupsUndecided.saying(format!(
                 "some communication of {} could not be placed in a group: its ends are too far apart to tell its \

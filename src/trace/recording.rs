@@ -4,6 +4,7 @@
 use super::clock_step::ClockSteps;
 use super::completeness::Caveats;
 use super::event::RecordedEvent;
+use super::flight::FlightDumps;
 use super::job::{Capabilities, JobInfo};
 use super::names::Names;
 use super::track::{TrackOf, TracksOf};
@@ -25,6 +26,7 @@ pub struct Recording {
     pub caveats: Caveats,
     /// Those that were undone.
     pub clock_steps: ClockSteps,
+    pub flight: Option<FlightDumps>,
 }
 
 /// What a profile records of a communicator. Matching makes groups and queues of these.

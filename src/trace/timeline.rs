@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::completeness::Completeness;
 use super::event::{Event, Op};
+use super::flight::FlightDumps;
 use super::job::{Capabilities, JobInfo, StepSource};
 use super::names::Names;
 use super::native::RankHangState;
@@ -36,6 +37,8 @@ pub struct Timeline {
     pub step_source: StepSource,
     /// One for each track of a run that hung, and otherwise none.
     pub hang_states: Vec<RankHangState>,
+    /// Where the input is flight-recorder dumps. Tracks then have only the collectives that were timed.
+    pub flight: Option<FlightDumps>,
     pub completeness: Completeness,
     /// For the report. Nothing is decided by them.
     pub warnings: Vec<Warning>,

@@ -84,6 +84,8 @@ pub enum WarningKind {
     DifferentWorkloads,
     DifferentHostCounts,
     ReplayDiffers,
+    OnlyDurations,
+    DroppedCollectives,
     /// In the summary of a later release.
     #[serde(untagged)]
     #[strum(transparent)]

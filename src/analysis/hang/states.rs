@@ -41,7 +41,7 @@ pub fn diagnose(world_size: u32, states: &[RankHangState]) -> Option<Hang> {
     let culprits = job.culprits(&waits, &silent);
     let waits = along_the_chain(waits, &culprits);
     let unseen = (0..world_size).map(Rank).filter(|rank| !job.seen.contains_key(rank)).collect();
-    Some(Hang { quiet_ns, culprits, waits, silent, unseen })
+    Some(Hang { quiet_ns, culprits, waits, silent, unseen, ..Hang::default() })
 }
 
 /// Of the hosts that answered a roll call and those that did not, the fewer. The caller may be the one that is cut off,
@@ -89,7 +89,7 @@ impl HungJob<'_> {
         let waiting_for = absent.into_iter().find(|ranks| !ranks.is_empty()).unwrap_or_default();
         let operation = point.1.map(|(series, number, op)| HungOperation {
             op,
-            index: number - 1,
+            index: (number - 1).into(),
             group: series.group.label.clone(),
             members,
         });
@@ -113,9 +113,11 @@ impl HungJob<'_> {
         }
         Vec::from_iter(ranks.into_iter().map(|rank| Culprit {
             unreachable,
-            rank: *rank,
-            host: Some(self.seen[rank].host.clone()),
-            phase: self.state_of(rank).map(|state| state.phase.clone()),
+            ..Culprit::absent(
+                *rank,
+                Some(self.seen[rank].host.clone()),
+                self.state_of(rank).map(|state| state.phase.clone()),
+            )
         }))
     }
 }
@@ -169,10 +171,7 @@ mod tests {
     fn silence_names_a_rank_but_a_missing_file_does_not() {
         for state in [None, doing(7, Activity::Unknown)] {
             let found = hang(2, [reducing(0, 2), state]).unwrap();
-            assert_eq!(
-                found.culprits,
-                [Culprit { rank: Rank(1), host: Some("node1".into()), phase: None, unreachable: false }]
-            );
+            assert_eq!(found.culprits, [Culprit::absent(Rank(1), Some("node1".into()), None)]);
         }
         let found = hang(2, [reducing(0, 2)]).unwrap();
         assert_eq!((chain(&found), found.culprits, found.unseen), (vec![[vec![0], vec![1]]], vec![], vec![Rank(1)]));

@@ -63,6 +63,7 @@ fn find_among(timeline: &Timeline, tracks: &TiVec<TrackId, WholeTrack>, step: Na
         culprits,
         silent: silent.iter().map(|one| one.track.rank).collect(),
         unseen: everyone.filter(|&rank| timeline.tracks.of_rank(rank).is_none()).collect(),
+        ..Hang::default()
     })
 }
 
@@ -102,12 +103,7 @@ impl WholeTrack<'_> {
     }
 
     fn as_culprit(&self) -> Culprit {
-        Culprit {
-            rank: self.track.rank,
-            host: self.track.host.clone(),
-            phase: Some(self.phase(Nanos::MAX)),
-            unreachable: false,
-        }
+        Culprit::absent(self.track.rank, self.track.host.clone(), Some(self.phase(Nanos::MAX)))
     }
 
     /// At a time on its own clock.
@@ -133,7 +129,7 @@ impl Stuck<'_> {
         let begun = track.steps.iter().map(|step| step.begins).rfind(|&begins| begins <= self.event.span.start);
         let before = self.on.events[..self.place].iter().rev().take_while(|event| Some(event.span.start) >= begun);
         let call = |op: &Op| (op.metadata.kernel, op.metadata.communicator);
-        let index = before.filter(|event| call(&track.ops[event.op]) == call(self.op)).count() as u32;
+        let index = before.filter(|event| call(&track.ops[event.op]) == call(self.op)).count() as u64;
         let label = timeline.groups.iter().find(|group| group.ranks == members).and_then(|group| group.label.clone());
         let unlabelled = if Some(members.len() as u32) == timeline.job.world_size { "world" } else { "unnamed" };
         Some(HungOperation { op: self.op.kind, index, group: label.unwrap_or_else(|| unlabelled.to_owned()), members })

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::content::{ArchiveKind, Content};
 use super::unpack::{InputFile, Unpacker};
 use crate::import::format::InputFormat;
-use crate::import::formats::{any_format, native, nsys};
+use crate::import::formats::{any_format, native, nsys, otf2};
 use crate::trace::network::NETWORK_FILE;
 use crate::trace::summary::{HANG_FILE, HINTS_FILE, Summary};
 
@@ -94,6 +94,9 @@ impl Search {
             listing.inputs.push(FoundInput { file: self.unpacker.decompress(&file)?, format });
         }
         listing.drop_other_databases();
+        for anchor in listing.inputs.iter().filter(|found| found.format.is(&otf2::ARCHIVE)) {
+            listing.others.retain(|file| !otf2::is_part_of(&file.name, &anchor.file.name));
+        }
         // Beside loose inputs, an archive is their copy, an older run or a checkpoint.
         let mut unpacked = Vec::new();
         for (file, archive) in std::mem::take(&mut listing.archives) {

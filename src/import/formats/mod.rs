@@ -1,16 +1,28 @@
 //! The table of what can be read. A format is a module here, and a row.
 
 pub mod csv;
+mod flight;
+mod inspector;
 mod kineto;
 pub mod native;
 pub mod nsys;
+pub mod otf2;
 
 use std::path::Path;
 
 use super::format::InputFormat;
 
 /// In the order in which they are tried and listed. A format that is told by a loose test goes last.
-static FORMATS: &[&InputFormat] = &[&native::TRACE, &kineto::TRACE, &nsys::EXPORT, &nsys::REPORT, &csv::REPORT];
+static FORMATS: &[&InputFormat] = &[
+    &native::TRACE,
+    &flight::DUMP,
+    &inspector::LOG,
+    &otf2::ARCHIVE,
+    &kineto::TRACE,
+    &nsys::EXPORT,
+    &nsys::REPORT,
+    &csv::REPORT,
+];
 
 pub fn recognise(path: &Path, head: &[u8]) -> Option<&'static InputFormat> {
     FORMATS.iter().copied().find(|format| (format.recognise)(path, head))

@@ -3,6 +3,7 @@
 mod assemble;
 mod claims;
 pub mod decimal;
+pub mod durations;
 mod host_spans;
 pub mod json;
 pub mod limits;
@@ -10,9 +11,10 @@ mod order;
 mod record;
 pub mod steps;
 mod thresholds;
+pub mod torch;
 
 pub use self::assemble::{assemble, drop_silent_tracks, read_each};
 pub use self::claims::{ClaimedTwice, HostClaim, check_claims, drop_false_names};
 pub use self::host_spans::{NamedSpan, SpanNames};
-pub use self::record::{DeviceRecord, Kernel, Profile, RecordBuilder, pair};
+pub use self::record::{DeviceRecord, Kernel, MPI_MESSAGE, OUTSIDE_MPI, Profile, RecordBuilder, pair};
 pub use self::thresholds::MIN_HOST_SPAN;

@@ -179,7 +179,7 @@ impl ArchiveWriter<'_> {
         let timeline = self.timeline;
         for (RegionId(id), &(name, kind, is_unmatched)) in self.regions.keys.iter_enumerated() {
             let name = format!("{}{}", timeline.names.get(name), if is_unmatched { " (unmatched)" } else { "" });
-            let paradigm = if kind.is_communication() { PARADIGM_MPI } else { PARADIGM_USER };
+            let paradigm = if kind == OpKind::Compute { PARADIGM_USER } else { PARADIGM_MPI };
             out.write(&name, Definition::Region { id, role: codes(kind).0, paradigm })?;
         }
         let firsts: Vec<u64> = self.locations.iter().map(|locations| locations[0].id).collect();

@@ -5,11 +5,11 @@ mod messages;
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::call::operation_word;
 use super::device::{GlooOperation, TraceDevice};
 use super::shapes::OperatorInputs;
 use super::thresholds::MAX_QUEUED_CALLS;
 use crate::ids::StreamId;
+use crate::import::profile::torch::operation_word;
 use crate::import::profile::{DeviceRecord, Kernel};
 use crate::units::{OpKind, Span};
 

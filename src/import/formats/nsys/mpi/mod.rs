@@ -18,12 +18,9 @@ use super::database::Database;
 use super::member::NsysRank;
 use super::session::Session;
 use crate::ids::StreamId;
-use crate::import::profile::{DeviceRecord, Kernel, RecordBuilder, pair};
+use crate::import::profile::{DeviceRecord, Kernel, MPI_MESSAGE, RecordBuilder, pair};
 use crate::trace::Communicator;
 use crate::units::{Nanos, OpKind, Span};
-
-/// Both sides of a message need one name, whichever calls they used.
-const MESSAGE: &str = "MPI send and receive";
 
 /// For a job without communication kernels: its processes that communicate, and how many ranks it had.
 pub fn read(database: &Database, session: &Session) -> Result<(Vec<NsysRank>, Option<u32>)> {
@@ -94,7 +91,7 @@ fn kernel(call: &MpiCall, name: &str, known: Option<&MpiCommunicator>) -> Option
     let (size, place) = known.map_or((None, None), |known| (known.size, known.place));
     let id = id_of(call.uid).or_else(|| known?.id.clone()).map(|id| format!("mpi {id}"));
     let mut kernel =
-        Kernel::of_kind(kind, if kind.is_point_to_point() { MESSAGE } else { name }, call.thread.as_stream());
+        Kernel::of_kind(kind, if kind.is_point_to_point() { MPI_MESSAGE } else { name }, call.thread.as_stream());
     let [sent, received] = [call.sent, call.received].map(|bytes| u64::try_from(bytes?).ok());
     if kind.is_point_to_point() {
         kernel.peer = call.peer?.try_into().ok();
