@@ -127,7 +127,7 @@ impl fmt::Display for Nanos {
 }
 
 /// When an operation began and ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Span {
     pub start: Nanos,
     pub end: Nanos,

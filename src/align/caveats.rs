@@ -45,7 +45,8 @@ pub fn of_unmatched_events(recording: &Recording, matched: &[MatchedCollectives]
     undecided.retain(|rank| without_partners.binary_search(rank).is_err());
 
     let mut caveats = Caveats::default();
-    if without_partners.is_empty() && undecided.is_empty() {
+    let has_events = tracks.iter().any(|track| !track.events.is_empty());
+    if has_events && without_partners.is_empty() && undecided.is_empty() {
         let islands = Sets::connected(tracks.len(), matched.iter().map(|one| &one.tracks)).into_lists().len();
         caveats.extend((islands > 1).then_some(Omission::Disconnected { islands }));
     }

@@ -25,7 +25,8 @@ use crate::trace::{Recording, Timeline};
 pub fn align(mut recording: Recording) -> Result<Timeline> {
     clocks::renumber(&mut recording.tracks);
     let as_recorded = Matches::of(&recording);
-    let matches = clock_steps::undo(&mut recording, &as_recorded).unwrap_or(as_recorded);
+    let may_be_set = !recording.job.has_steady_clocks;
+    let matches = may_be_set.then(|| clock_steps::undo(&mut recording, &as_recorded)).flatten().unwrap_or(as_recorded);
     let Matches { matched, claimed, clock_errors } = matches;
     recording.caveats.warnings.extend(recording.clock_steps.warnings());
     recording.caveats.warnings.extend(clocks::align(&mut recording.tracks, &matched, &clock_errors));

@@ -113,7 +113,7 @@ impl Hang {
 
     pub fn quiet(&self) -> String {
         match self.quiet_ns {
-            Nanos::ZERO => "no timeout is recorded, so this holds only if the job stood still".to_owned(),
+            Nanos::ZERO => "no timeout is recorded; a job that was still running would look the same".to_owned(),
             time => format!("nothing completed for {time:#}"),
         }
     }
@@ -171,6 +171,7 @@ impl Culprit {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct HangWait {
     pub ranks: Vec<Rank>,
+    /// Empty in a dump, which does not say.
     pub phase: String,
     /// `None` in the proxy's own calls of all ranks.
     pub operation: Option<HungOperation>,

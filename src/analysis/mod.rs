@@ -122,6 +122,11 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
     if timeline.job.is_network_check {
         let why = "netcheck's rounds are no training job, and are not judged here. Its own verdict is in summary.json";
         diagnosis.doubt(WarningKind::TooLittleEvidence.saying(why));
+    } else if timeline.flight.is_some() && totals.events == 0 {
+        let why =
+            "these dumps have no times, so they can show a hang and nothing else. TORCH_NCCL_ENABLE_TIMING=1 adds skew";
+        diagnosis.doubt(WarningKind::TooLittleEvidence.saying(why));
+        hang::HangDetector.detect(&job, &mut diagnosis)?;
     } else {
         detectors.detect(&job, &mut diagnosis)?;
     }

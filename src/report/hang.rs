@@ -82,14 +82,15 @@ fn stack(Culprit { stack, .. }: &Culprit) -> Option<String> {
 
 fn wait(HangWait { ranks, phase, operation, waiting_for }: &HangWait, unseen: &[Rank]) -> String {
     let operation = operation.as_ref().map_or(String::new(), |HungOperation { op, index, group, members }| {
-        format!("{} #{index} of the {group} group ({}) in ", op.name(), list(members))
+        format!("{} #{index} of the {group} group ({})", op.name(), list(members))
     });
     let whom = match waiting_for[..] {
         [] => "which all members have reached".to_owned(),
         [first, _, ..] if unseen.binary_search(&first).is_ok() => format!("perhaps for some of {}", list(waiting_for)),
         _ => format!("for {}", list(waiting_for)),
     };
-    format!("{} wait{} in {operation}{phase}, {whom}", list(ranks), if ranks.len() == 1 { "s" } else { "" })
+    let place = Vec::from_iter([&*operation, phase].into_iter().filter(|part| !part.is_empty())).join(" in ");
+    format!("{} wait{} in {place}, {whom}", list(ranks), if ranks.len() == 1 { "s" } else { "" })
 }
 
 #[cfg(test)]

@@ -37,6 +37,22 @@ pub struct Op {
     pub metadata: OpMetadata,
 }
 
+impl Op {
+    /// One of which nothing else is known.
+    pub fn plain(name: NameId, kind: OpKind, stream: StreamId) -> Self {
+        Self {
+            name,
+            kind,
+            stream,
+            queue: None,
+            bytes: None,
+            planned: None,
+            work_size: None,
+            metadata: OpMetadata::default(),
+        }
+    }
+}
+
 /// What a profile records of an operation's place in the job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct OpMetadata {

@@ -13,6 +13,8 @@ pub struct JobInfo {
     /// Whether the ranks' numbers are the analyzer's, since the files record none.
     pub ranks_assumed: bool,
     pub simulated: bool,
+    /// Whether its clocks are monotonic, so that nothing can have set them.
+    pub has_steady_clocks: bool,
     /// Of a proxy that was not simulated.
     pub backend: Option<String>,
     /// Whether it is a run of `netcheck`, whose rounds are no steps of a job.
@@ -25,7 +27,7 @@ pub struct JobInfo {
 pub const MIN_GPU_STEP: Nanos = Nanos::micros(200);
 
 /// What an input records. An analysis asks for what it needs here, and never which format it has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Capabilities {
     pub compute: ComputeRecord,
     /// An `OpKind::Boundary` event, which all ranks take together, parts each iteration from the next.
@@ -41,7 +43,7 @@ pub struct Capabilities {
     pub network_sets_pace: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ComputeRecord {
     /// Only communication is recorded, so a rank's own work is the time between its calls.
     Absent,
@@ -68,7 +70,7 @@ impl Capabilities {
 }
 
 /// Who says where steps begin.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum StepSource {
     #[default]
     EveryRank,

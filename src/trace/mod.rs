@@ -4,6 +4,7 @@ mod clock;
 mod clock_step;
 mod completeness;
 mod event;
+pub mod exported;
 pub mod flight;
 mod host_spans;
 mod job;

@@ -43,7 +43,7 @@ pub struct Process {
 }
 
 /// One rank's part in a training step. Times are on its own clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct StepMark {
     /// The same on all ranks.
     pub number: u64,

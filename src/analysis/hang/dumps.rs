@@ -11,9 +11,6 @@ use crate::text::{counted, rank_list, some_of};
 use crate::trace::flight::{EntryState, FlightCall, FlightDumps, FlightEntry, FlightGroupId};
 use crate::units::{Nanos, OpKind, Rank};
 
-/// Dumps do not say in which step they were made.
-const PHASE: &str = "the last step";
-
 /// An operation that some rank has not got past: a group's collective, or the next message of two of its members.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum OpenOperation {
@@ -204,7 +201,7 @@ fn waits(job: &JobProgress<'_>, open: &OpenOperations, culprits: &[Culprit]) -> 
         let operation = Some(HungOperation { op, index: entry.number, group, members });
         Some(HangWait {
             ranks: within.into_iter().filter(|rank| !is_culprit(rank)).collect(),
-            phase: PHASE.to_owned(),
+            phase: String::new(),
             operation,
             waiting_for,
         })

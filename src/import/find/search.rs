@@ -94,7 +94,7 @@ impl Search {
             listing.inputs.push(FoundInput { file: self.unpacker.decompress(&file)?, format });
         }
         listing.drop_other_databases();
-        for anchor in listing.inputs.iter().filter(|found| found.format.is(&otf2::ARCHIVE)) {
+        for anchor in listing.inputs.iter().filter(|found| found.format.noun == otf2::ARCHIVE.noun) {
             listing.others.retain(|file| !otf2::is_part_of(&file.name, &anchor.file.name));
         }
         // Beside loose inputs, an archive is their copy, an older run or a checkpoint.

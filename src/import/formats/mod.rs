@@ -17,6 +17,7 @@ static FORMATS: &[&InputFormat] = &[
     &native::TRACE,
     &flight::DUMP,
     &inspector::LOG,
+    &otf2::EXPORT,
     &otf2::ARCHIVE,
     &kineto::TRACE,
     &nsys::EXPORT,

@@ -87,7 +87,7 @@ pub(super) fn read_hang(body: &[u8]) -> Result<Option<LastState>> {
 }
 
 /// What one rank's file says of a hang.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct RankHangState {
     pub rank: Rank,
     pub host: String,

@@ -76,6 +76,27 @@ pub fn assert_near(found: &Value, expected: f64, share: f64) {
     assert!((found - expected).abs() <= share * expected.abs(), "{found} is not within {share} of {expected}");
 }
 
+/// Analyzes `folder` with `file` cut short or changed, `times` times. Each must end in an answer or a one-line error.
+pub fn survives_damage(folder: &Path, file: &Path, times: usize) {
+    let (whole, mut random) = (std::fs::read(file).unwrap(), fastrand::Rng::with_seed(7));
+    for time in 0..times {
+        let mut bytes = whole.clone();
+        if time % 4 == 0 {
+            bytes.truncate(random.usize(..whole.len()));
+        } else {
+            (0..time % 4)
+                .for_each(|_| bytes[random.usize(..whole.len())] = [0, 255, b'9', random.u8(..)][random.usize(..4)]);
+        }
+        std::fs::write(file, bytes).unwrap();
+        let Outcome { status, stderr, .. } = analyze(folder, &[]);
+        assert!(
+            status == Some(0) || (status, stderr.lines().count()) == (Some(1), 1),
+            "{file:?}, {time}: {status:?} {stderr}"
+        );
+    }
+    std::fs::write(file, whole).unwrap();
+}
+
 /// A file of the reference material beside the checkout. A test that asks for one is `#[ignore = "needs ../shared"]`.
 #[track_caller]
 pub fn reference(path: &str) -> PathBuf {

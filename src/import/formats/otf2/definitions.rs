@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::records::{RecordFields, each_record};
+use crate::trace::exported::RANK_PROPERTY;
 use crate::units::Nanos;
 
-pub const PARADIGM_MPI: u8 = 4;
+const PARADIGM_MPI: u8 = 4;
 const COMM_LOCATIONS: u8 = 4;
 const COMM_GROUP: u8 = 5;
 const SUBSTRATE_POSIX: u8 = 1;
@@ -55,16 +56,17 @@ impl Anchor {
 #[derive(Default)]
 pub struct GlobalDefinitions {
     ticks_per_second: u64,
-    pub first_tick: u64,
+    first_tick: u64,
     strings: FxHashMap<u64, String>,
     /// Each one's name and class.
     nodes: FxHashMap<u64, [u64; 2]>,
-    /// Each one's name and node.
-    processes: FxHashMap<u64, [u64; 2]>,
-    /// Each one's process.
-    pub locations: BTreeMap<u64, u64>,
-    /// Each one's name and paradigm.
-    regions: FxHashMap<u64, (u64, u8)>,
+    /// Each one's node, and its properties' names and values.
+    processes: FxHashMap<u64, u64>,
+    properties: FxHashMap<u64, Vec<[u64; 2]>>,
+    /// Each one's name and process.
+    pub locations: BTreeMap<u64, [u64; 2]>,
+    /// Each one's name and description, and its paradigm.
+    regions: FxHashMap<u64, ([u64; 2], u8)>,
     /// A location of each rank of MPI's world.
     pub world: Vec<u64>,
     /// Each one's members, as places in `world`.
@@ -88,18 +90,18 @@ impl GlobalDefinitions {
             10 => _ = self.strings.insert(fields.number()?, fields.text()?),
             12 => _ = self.nodes.insert(fields.number()?, fields.numbers()?),
             13 => {
-                let ([id, name], _kind, node) = (fields.numbers()?, fields.byte()?, fields.number()?);
-                self.processes.insert(id, [name, node]);
+                let ([id, _name], _kind, node) = (fields.numbers()?, fields.byte()?, fields.number()?);
+                self.processes.insert(id, node);
             }
             14 => {
-                let ([id, _name], _kind, [_events, process]) = (fields.numbers()?, fields.byte()?, fields.numbers()?);
-                self.locations.insert(id, process);
+                let ([id, name], _kind, [_events, process]) = (fields.numbers()?, fields.byte()?, fields.numbers()?);
+                self.locations.insert(id, [name, process]);
             }
             15 => {
-                let ([id, name, _description], _kind, _source) =
+                let ([id, name, description], _kind, _source) =
                     (fields.numbers()?, fields.byte()?, fields.numbers::<3>()?);
                 let paradigm = fields.number().and(fields.byte()).and(fields.byte());
-                self.regions.insert(id, (name, paradigm.unwrap_or_default()));
+                self.regions.insert(id, ([name, description], paradigm.unwrap_or_default()));
             }
             18 => {
                 let ([id, _name], _kind, count) = (fields.numbers()?, fields.byte()?, fields.number()?);
@@ -110,6 +112,10 @@ impl GlobalDefinitions {
                     [COMM_GROUP, PARADIGM_MPI] => _ = self.groups.insert(id, members),
                     _ => {}
                 }
+            }
+            28 => {
+                let [process, name, text] = fields.numbers()?;
+                self.properties.entry(process).or_default().push([name, text]);
             }
             22 => _ = self.communicators.insert(fields.number()?, fields.numbers()?),
             _ => {}
@@ -127,18 +133,31 @@ impl GlobalDefinitions {
         Nanos(nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
     }
 
-    /// Its name, and its host's. EZTrace puts the program where a host would be.
-    pub fn process(&self, id: u64) -> (&str, Option<&str>) {
-        let [name, node] = self.processes.get(&id).copied().unwrap_or([u64::MAX; 2]);
-        let host = self.nodes.get(&node).filter(|[_, class]| self.string(*class) == "node");
-        (self.string(name), host.map(|[name, _]| self.string(*name)))
+    /// Of a process. EZTrace puts the program where a host would be.
+    pub fn host(&self, process: u64) -> Option<&str> {
+        let [name, class] = self.nodes.get(self.processes.get(&process)?)?;
+        (self.string(*class) == "node").then(|| self.string(*name))
+    }
+
+    /// A process's parts of `RANK_PROPERTY`, joined.
+    pub fn property(&self, process: u64) -> String {
+        let own = self.properties.get(&process).into_iter().flatten();
+        own.filter(|[name, _]| self.string(*name) == RANK_PROPERTY).map(|[_, part]| self.string(*part)).collect()
+    }
+
+    pub fn location_name(&self, id: u64) -> &str {
+        self.locations.get(&id).map_or("", |[name, _]| self.string(*name))
     }
 
     /// Its name, and whether it is a call of MPI. EZTrace says that only by the name.
     pub fn region(&self, id: u64) -> (&str, bool) {
         let (name, paradigm) =
-            self.regions.get(&id).map_or(("unnamed", 0), |&(name, paradigm)| (self.string(name), paradigm));
+            self.regions.get(&id).map_or(("unnamed", 0), |&([name, _], paradigm)| (self.string(name), paradigm));
         (name, paradigm == PARADIGM_MPI || name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("mpi_")))
+    }
+
+    pub fn description(&self, region: u64) -> &str {
+        self.regions.get(&region).map_or("", |([_, description], _)| self.string(*description))
     }
 
     /// Its name, and its members as places in `world`.

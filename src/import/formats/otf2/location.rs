@@ -18,7 +18,6 @@ pub enum RecordedTraffic {
 pub struct LocationCall {
     pub region: u64,
     pub span: Span,
-    pub is_mpi: bool,
 }
 
 pub struct LocationOperation {
@@ -30,6 +29,7 @@ pub struct LocationOperation {
 
 #[derive(Default)]
 pub struct LocationEvents {
+    pub id: u64,
     /// In order of start.
     pub calls: Vec<LocationCall>,
     pub operations: Vec<LocationOperation>,
@@ -53,7 +53,7 @@ impl LocationEvents {
     /// Regions outside MPI are kept if they are the rank's work, and not just functions that hold its calls.
     pub fn read(anchor: &Anchor, all: &GlobalDefinitions, location: u64, keeps_work: bool) -> Result<Self> {
         let own = LocalDefinitions::read(anchor, location)?;
-        let found = Self { has_clock_offsets: own.offsets.len() > 1, ..Self::default() };
+        let found = Self { id: location, has_clock_offsets: own.offsets.len() > 1, ..Self::default() };
         let mut reader = LocationReader {
             all,
             own,
@@ -90,7 +90,7 @@ impl LocationReader<'_> {
     fn enter(&mut self, region: u64, within: Option<usize>) {
         let (is_mpi, calls) = (self.all.region(region).1, &mut self.found.calls);
         let is_new = within.is_none() && (is_mpi || self.keeps_work);
-        calls.extend(is_new.then_some(LocationCall { region, span: Span { start: self.now, end: self.now }, is_mpi }));
+        calls.extend(is_new.then_some(LocationCall { region, span: Span { start: self.now, end: self.now } }));
         self.open.push(if is_new { Some(calls.len() - 1) } else { within });
     }
 

@@ -19,6 +19,9 @@ const FILEMODE_WRITE: u8 = 0;
 const SUBSTRATE_POSIX: u8 = 1;
 const COMPRESSION_NONE: u8 = 1;
 const FLUSH: u8 = 1;
+const TYPE_STRING: u8 = 11;
+/// A string, too, must fit a chunk.
+pub const MAX_STRING_CHARS: usize = 1 << 16;
 const LOCATION_GROUP_PROCESS: u8 = 1;
 const LOCATION_CPU_THREAD: u8 = 1;
 /// The library clears a whole chunk for each location.
@@ -33,6 +36,12 @@ type ErrorCallback = extern "C" fn(VoidPtr, *const c_char, u64, *const c_char, c
 struct FlushCallbacks {
     before: extern "C" fn(VoidPtr, u8, u64, VoidPtr, bool) -> u8,
     after: Option<extern "C" fn(VoidPtr, u8, u64) -> u64>,
+}
+
+#[repr(C)]
+union AttributeValue {
+    string: u32,
+    widest: u64,
 }
 
 #[rustfmt::skip]
@@ -64,6 +73,7 @@ unsafe extern "C" {
     fn OTF2_GlobalDefWriter_WriteString(writer: VoidPtr, id: u32, text: *const c_char) -> c_int;
     fn OTF2_GlobalDefWriter_WriteSystemTreeNode(writer: VoidPtr, id: u32, name: u32, class: u32, parent: u32) -> c_int;
     fn OTF2_GlobalDefWriter_WriteLocationGroup(writer: VoidPtr, id: u32, name: u32, kind: u8, node: u32, creator: u32) -> c_int;
+    fn OTF2_GlobalDefWriter_WriteLocationGroupProperty(writer: VoidPtr, group: u32, name: u32, kind: u8, value: AttributeValue) -> c_int;
     fn OTF2_GlobalDefWriter_WriteLocation(writer: VoidPtr, id: u64, name: u32, kind: u8, events: u64, group: u32) -> c_int;
     fn OTF2_GlobalDefWriter_WriteRegion(writer: VoidPtr, id: u32, name: u32, canonical: u32, description: u32, role: u8, paradigm: u8, flags: u32, file: u32, first_line: u32, last_line: u32) -> c_int;
     fn OTF2_GlobalDefWriter_WriteGroup(writer: VoidPtr, id: u32, name: u32, kind: u8, paradigm: u8, flags: u32, count: u32, members: *const u64) -> c_int;
@@ -222,7 +232,8 @@ pub enum Definition<'a> {
     Node { id: u32, class: &'a str, parent: u32 },
     Process { id: u32, node: u32 },
     Location { id: u64, process: u32, records: u64 },
-    Region { id: u32, role: u8, paradigm: u8 },
+    Property { process: u32, value: &'a str },
+    Region { id: u32, description: &'a str, role: u8, paradigm: u8 },
     Group { id: u32, kind: u8, members: &'a [u64] },
     Comm { id: u32, group: u32 },
 }
@@ -235,8 +246,7 @@ pub struct Definitions<'a> {
 
 impl Definitions<'_> {
     fn string(&mut self, text: &str) -> Result<u32> {
-        // A string, too, must fit a chunk.
-        let text: String = crate::text::printable(text).chars().take(1 << 16).collect();
+        let text: String = crate::text::printable(text).chars().take(MAX_STRING_CHARS).collect();
         let text = CString::new(text)?;
         // SAFETY: the writer is open, and the string is terminated and is copied.
         check(unsafe { OTF2_GlobalDefWriter_WriteString(self.writer, self.strings, text.as_ptr()) })?;
@@ -263,8 +273,25 @@ impl Definitions<'_> {
                 Definition::Location { id, process, records } => {
                     OTF2_GlobalDefWriter_WriteLocation(writer, id, name, LOCATION_CPU_THREAD, records, process)
                 }
-                Definition::Region { id, role, paradigm } => {
-                    OTF2_GlobalDefWriter_WriteRegion(writer, id, name, name, empty, role, paradigm, 0, empty, 0, 0)
+                Definition::Property { process, value } => {
+                    let value = AttributeValue { string: self.string(value)? };
+                    OTF2_GlobalDefWriter_WriteLocationGroupProperty(writer, process, name, TYPE_STRING, value)
+                }
+                Definition::Region { id, description, role, paradigm } => {
+                    let description = self.string(description)?;
+                    OTF2_GlobalDefWriter_WriteRegion(
+                        writer,
+                        id,
+                        name,
+                        name,
+                        description,
+                        role,
+                        paradigm,
+                        0,
+                        empty,
+                        0,
+                        0,
+                    )
                 }
                 Definition::Group { id, kind, members } => {
                     let count = members.len().try_into()?;

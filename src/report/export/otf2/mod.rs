@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use self::library::{Definition, Definitions, Otf2Archive, Otf2Record, PARADIGM_MPI, UNDEFINED};
+use self::library::{Definition, Definitions, MAX_STRING_CHARS, Otf2Archive, Otf2Record, PARADIGM_MPI, UNDEFINED};
 use self::matches::MatchIndex;
 use super::file::CREATOR;
 use super::viewers::{StreamRows, rank_name};
@@ -17,6 +17,7 @@ use crate::ids::{GroupId, NameId, QueueId, TiVec, TrackId, ids};
 use crate::numbering::Numbering;
 use crate::report::tables::ExportedRun;
 use crate::text::{printable, rank_list};
+use crate::trace::exported::{ExportedJob, ExportedOp, ExportedRank, RANK_PROPERTY, READS_BACK};
 use crate::trace::{Event, Op, Timeline};
 use crate::units::{Nanos, OpKind, Span};
 
@@ -66,17 +67,18 @@ struct ArchiveWriter<'a> {
     shift: Nanos,
     matches: MatchIndex,
     group_tracks: TiVec<GroupId, Vec<TrackId>>,
-    /// Each is a name, a kind, and whether it is communication that was not matched.
-    regions: Numbering<RegionId, (NameId, OpKind, bool)>,
+    /// Each is a name, what it does, and whether it is communication that was not matched.
+    regions: Numbering<RegionId, (NameId, ExportedOp, bool)>,
     comms: Numbering<CommId, QueueId>,
     locations: TiVec<TrackId, Vec<ClosedLocation>>,
+    pauses: TiVec<TrackId, Vec<Span>>,
     extent: Option<Span>,
 }
 
 /// Writes `anchor`, and beside it a `.def` file and a folder of the same stem. `shift` is added to every time.
 pub fn write(anchor: &Path, run: &ExportedRun<'_>, shift: Nanos) -> Result<()> {
     let (timeline, period) = (run.timeline, run.findings.options.window);
-    let mut description = printable(&timeline.job.source).into_owned();
+    let mut description = format!("{READS_BACK} of {}", printable(&timeline.job.source));
     for warning in &run.findings.warnings {
         description += &format!("\nwarning: {}", printable(&warning.message));
     }
@@ -89,6 +91,7 @@ pub fn write(anchor: &Path, run: &ExportedRun<'_>, shift: Nanos) -> Result<()> {
         regions: Numbering::default(),
         comms: Numbering::default(),
         locations: TiVec::new(),
+        pauses: TiVec::new(),
         extent: None,
     };
     let archive = Otf2Archive::create(anchor, CREATOR, &description)?;
@@ -106,13 +109,16 @@ impl ArchiveWriter<'_> {
 
     fn events(&mut self, archive: &Otf2Archive, id: TrackId) -> Result<()> {
         let track = &self.timeline.tracks[id];
-        let (mut rows, mut open) = (StreamRows::default(), Vec::new());
+        let (mut rows, mut open, mut pauses) = (StreamRows::default(), Vec::new(), Vec::new());
         for chunk in track.events.chunks() {
             for event in chunk? {
                 let (op, span) = (&track.ops[event.op], self.timeline.aligned(track, event.span));
                 let queue = self.matches.queue(id, op, event);
                 let is_wanted =
                     queue.map_or(self.period.contains(span.start), |queue| self.matches.is_wanted(queue, event));
+                if op.kind == OpKind::Boundary {
+                    pauses.extend(self.period.overlaps(span).then_some(span.later_by(self.shift)));
+                }
                 if op.kind == OpKind::Boundary || !is_wanted {
                     continue;
                 }
@@ -122,7 +128,9 @@ impl ArchiveWriter<'_> {
                 }
                 self.extent = Some(self.extent.map_or(span, |extent| extent.union(span)));
                 let is_unmatched = op.kind.is_communication() && queue.is_none();
-                let RegionId(region) = self.regions.number((op.name, op.kind, is_unmatched));
+                let kind = (op.kind != OpKind::Wait).then_some(op.kind);
+                let does = ExportedOp { op: kind, planned_ns: op.planned, work_size: op.work_size };
+                let RegionId(region) = self.regions.number((op.name, does, is_unmatched));
                 let [first, last] = queue.map_or([None; 2], |queue| self.communication(id, op, event, queue));
                 let (location, start, end) = (&mut open[row].0, self.ticks(span.start), self.ticks(span.end));
                 location.write(start, Otf2Record::Enter { region })?;
@@ -131,6 +139,7 @@ impl ArchiveWriter<'_> {
                 location.write(end, Otf2Record::Leave { region })?;
             }
         }
+        self.pauses.push(pauses);
         if open.is_empty() {
             open.push((archive.location()?, "no events".to_owned()));
         }
@@ -167,6 +176,12 @@ impl ArchiveWriter<'_> {
         for ((TrackId(id), track), host) in timeline.tracks.iter_enumerated().zip(hosts.of_track) {
             out.write(&rank_name(timeline, track), Definition::Process { id, node: host.0 + 1 })?;
         }
+        for track in timeline.tracks.keys() {
+            let json = Vec::from_iter(serde_json::to_string(&self.rank_facts(track))?.chars());
+            for part in json.chunks(MAX_STRING_CHARS) {
+                out.write(RANK_PROPERTY, Definition::Property { process: track.0, value: &String::from_iter(part) })?;
+            }
+        }
         for (TrackId(process), locations) in self.locations.iter_enumerated() {
             for ClosedLocation { id, name, records } in locations {
                 out.write(name, Definition::Location { id: *id, process, records: *records })?;
@@ -175,12 +190,38 @@ impl ArchiveWriter<'_> {
         Ok(())
     }
 
+    fn rank_facts(&self, id: TrackId) -> ExportedRank {
+        let (timeline @ Timeline { job, completeness, .. }, track) = (self.timeline, &self.timeline.tracks[id]);
+        let steps = track.steps.iter().map(|step| step.with_times(|time| track.clock.aligned(time) - timeline.origin));
+        let steps = steps.filter(|step| self.period.contains(step.begins) && self.period.contains(step.ends));
+        ExportedRank {
+            rank: track.rank,
+            device: track.device,
+            clock: track.clock_id.0,
+            clock_error_ns: track.clock.error(),
+            steps: steps.map(|step| step.with_times(|time| time + self.shift)).collect(),
+            gaps: track.gaps.iter().map(|&gap| timeline.aligned(track, gap).later_by(self.shift)).collect(),
+            pauses: self.pauses[id].clone(),
+            hang_state: timeline.hang_states.get(usize::from(id)).cloned(),
+            job: ExportedJob {
+                world_size: job.world_size,
+                simulated: job.simulated,
+                is_network_check: job.is_network_check,
+                capabilities: timeline.capabilities,
+                step_source: timeline.step_source,
+                is_partial: completeness.is_partial(),
+                ends_early: completeness.ends_early(),
+            },
+        }
+    }
+
     fn define_operations(&self, out: &mut Definitions<'_>) -> Result<()> {
         let timeline = self.timeline;
-        for (RegionId(id), &(name, kind, is_unmatched)) in self.regions.keys.iter_enumerated() {
+        for (RegionId(id), &(name, does, is_unmatched)) in self.regions.keys.iter_enumerated() {
+            let (kind, description) = (does.op.unwrap_or(OpKind::Wait), &serde_json::to_string(&does)?);
             let name = format!("{}{}", timeline.names.get(name), if is_unmatched { " (unmatched)" } else { "" });
-            let paradigm = if kind == OpKind::Compute { PARADIGM_USER } else { PARADIGM_MPI };
-            out.write(&name, Definition::Region { id, role: codes(kind).0, paradigm })?;
+            let paradigm = if kind.is_communication() { PARADIGM_MPI } else { PARADIGM_USER };
+            out.write(&name, Definition::Region { id, description, role: codes(kind).0, paradigm })?;
         }
         let firsts: Vec<u64> = self.locations.iter().map(|locations| locations[0].id).collect();
         out.write("ranks", Definition::Group { id: 0, kind: GROUP_COMM_LOCATIONS, members: &firsts })?;
