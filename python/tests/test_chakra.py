@@ -72,14 +72,15 @@ def run_as_astra_sim(ranks: list[list[dict[str, Any]]], groups: dict[str, list[i
     while any(unissued):
         left = sum(map(len, unissued))
         for rank, nodes in enumerate(unissued):
-            # The worst order for a deadlock, since ASTRA-sim's depends on when nodes become ready.
+            # Neighbours choose in opposite orders, since ASTRA-sim's choice depends on when nodes become ready.
             for node in [node for node in nodes if node["after"] <= ends[rank].keys()][:: 1 if rank % 2 else -1]:
                 if node["type"] in (schema.COMM_COLL_NODE, schema.COMM_SEND_NODE):
                     if rank in held and held[rank] not in ends[rank]:
                         continue
                     held[rank] = node["id"]
                 nodes.remove(node)
-                key, members = (rank, node["id"]), [rank]
+                key: tuple[object, int] = (rank, node["id"])
+                members = [rank]
                 if "pg_name" in node:
                     counts[rank, node["pg_name"]] += 1
                     key, members = (node["pg_name"], counts[rank, node["pg_name"]]), groups[node["pg_name"]]

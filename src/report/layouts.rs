@@ -117,6 +117,12 @@ impl<'a> LayoutsReport<'a> {
         if most < layouts.len() {
             writeln!(out, "  and {} more; --all lists them", layouts.len() - most)?;
         }
+        if listed().any(|(_, row)| row.estimated) {
+            writeln!(
+                out,
+                "\nAn estimate is too short where operations compete for a link. --simulate N checks the fastest N."
+            )?;
+        }
         writeln!(out, "\nAs proxies:")?;
         let width = listed().count().to_string().len();
         listed().try_for_each(|(place, row)| writeln!(out, "  {place:<width$}  {}", printable(&row.command)))

@@ -48,9 +48,11 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn estimates_agree_with_simulations_of_the_commands() {
     let (scratch, experts) = (Scratch::new(), format!("{DENSE}experts = 2\nexperts_per_token = 1\n"));
-    // The first has so many microbatches that its times are extrapolated.
+    // The first two have so many microbatches that their times are extrapolated. Left out is CP between hosts beside
+    // FSDP's gathers, since an estimate does not see them compete.
     let searches = [
-        (DENSE, "--global-batch 32 --microbatch-size 1", 32.0, 16),
+        (DENSE, "--global-batch 32 --microbatch-size 1 --cp 1", 32.0, 10),
+        (DENSE, "--global-batch 16 --microbatch-size 1 --cp 2 --like megatron", 16.0, 3),
         (&experts[..], "--global-batch 8 --pp 2 --cp 1 --like megatron --schedule dualpipev --recompute full", 8.0, 5),
         (DENSE, "--pp 2 --schedule zb-h1 --dtype f32", 4.0, 6),
     ];

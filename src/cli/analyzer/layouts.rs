@@ -18,6 +18,8 @@ use crate::workload::{Accelerator, Framework, Model, Recompute, Workload, catalo
 
 /// Each kind of transfer is simulated on all ranks, so the search's time grows with them.
 const MAX_RANKS: u32 = 1 << 17;
+/// With more, a search can be so slow that it seems to hang.
+const QUICK_RANKS: u32 = 1024;
 const MAX_BATCH: i64 = 1 << 20;
 
 /// List the layouts of a job that fit in memory, fastest first
@@ -222,6 +224,9 @@ pub fn run(args: &Args) -> Result<()> {
         memory_bytes: memory::bytes_of_gib(memory_gib),
         check: &|candidate| args.check(candidate, &model, &accelerator),
     };
+    if args.ranks > QUICK_RANKS {
+        output::note("note: with so many ranks this can take minutes. --tp, --pp, --cp and --ep narrow the search");
+    }
     let ranked = search.ranked(&network, args.simulate)?;
     if ranked.is_empty() {
         return Err(why_none(args, &search));
