@@ -52,6 +52,19 @@ fn every_pair_is_measured_on_every_rail_and_the_fit_can_be_simulated() {
 }
 
 #[test]
+fn the_file_has_the_librarys_efficiency_in_each_shape_of_group() {
+    let scratch = Scratch::new();
+    let _ = netcheck(&scratch, 4, "--ranks-per-node 2 --op all_reduce,all_gather -b 1K -e 2K");
+    let words = "simulate dp --ranks 4 --model tiny.toml --network run/network.toml --out simulated";
+    run(&mut scratch.alone(SKEWBENCH, words)).succeeded();
+    let library = &scratch.summary("simulated")["flags"]["network"]["library"];
+    let curves = [(2, 1), (2, 2), (4, 2)]
+        .map(|(ranks, hosts)| ["all_reduce", "all_gather"].map(|op| json!([op, ranks, hosts, [1024, 2048]])));
+    assert_eq!(column(&library["efficiency"], &["op", "ranks", "hosts", "bytes"]), curves.as_flattened());
+    assert_eq!(json!([library["name"], library["by_netcheck"]]), json!(["mpi_cpu", true]));
+}
+
+#[test]
 fn a_sweep_reads_as_nccl_tests_output_does() {
     let scratch = Scratch::new();
     let said =
@@ -77,6 +90,15 @@ fn a_sweep_reads_as_nccl_tests_output_does() {
         assert_eq!(said.matches(line).count(), 2, "{said}");
     }
     assert_eq!(summary["verdict"], "undecided");
+    let links =
+        "within_host = { latency_us = 0, bandwidth_gb_s = 1 }\nbetween_hosts = { latency_us = 0, bandwidth_gb_s = 1 }";
+    std::fs::write(scratch.path("said"), &said).unwrap();
+    std::fs::write(scratch.path("net.toml"), format!("{links}\nlibrary.nccl_tests = ['said']")).unwrap();
+    run(&mut scratch.alone(SKEWBENCH, "simulate dp --ranks 3 --model tiny.toml --network net.toml --out told"))
+        .succeeded();
+    let curves =
+        column(&scratch.summary("told")["flags"]["network"]["library"]["efficiency"], &["op", "ranks", "bytes"]);
+    assert_eq!(curves, [json!(["all_reduce", 3, [8, 64, 512]]), json!(["all_to_all", 3, [60, 504]])]);
     netcheck(&Scratch::new(), 3, "-b 1 -e 8")
         .refused(1, &["gives all_gather a whole f32 for each of 3 ranks. Raise -e"]);
 }

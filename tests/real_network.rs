@@ -1,5 +1,5 @@
 //! Real TCP between hosts with links of a set rate. Its times are the machine's, so nothing else may run beside it.
-#![cfg(all(feature = "netcheck", feature = "dp_pp"))]
+#![cfg(all(feature = "netcheck", feature = "dp", feature = "dp_pp"))]
 
 mod common;
 
@@ -77,5 +77,49 @@ fn a_pipelines_buffered_sends_show_the_slow_host_and_its_direction() {
         {
             assert!(row["algbw_gb_s"].as_f64().unwrap() < 0.0125 * 1.05, "{row}");
         }
+    }
+}
+
+/// It has 4 MB of gradients. A sample's activations are 1 MB.
+const MODEL: &str = "family = 'totals'\nlayers = 4\nhidden = 256\npositions = 1024\nparameters = 1_000_000\n";
+const HEALTHY: &str = "200:200 200:200 200:200 200:200";
+
+/// With the recipe of docs/proxies.md, whose limit this is. docs/performance.md has many more runs.
+#[test]
+#[ignore = "needs make test-real, and permission for network namespaces"]
+fn netchecks_file_foretells_real_runs_and_a_promise_is_held_against_them() {
+    let (check, finished) = on_hosts(HEALTHY, env!("CARGO_BIN_EXE_netcheck"), "--op all_reduce -b 1M -e 4M --out run");
+    finished.succeeded();
+    let link = "{ latency_us = 50, bandwidth_gb_s = 0.024 }";
+    let promise =
+        format!("ranks_per_node = 1\nwithin_host = {link}\nbetween_hosts = {link}\nlibrary.from = 'run/network.toml'");
+    std::fs::write(check.path("promised.toml"), promise).unwrap();
+    std::fs::write(check.path("model.toml"), MODEL).unwrap();
+    let skewbench = |words: &str| run(&mut check.alone(env!("CARGO_BIN_EXE_skewbench"), words));
+    let job = |flags: &str| format!("--model {} {flags} -w 1 -r 5", check.path("model.toml").display());
+    let real = |links, program, flags: &str| {
+        let (scratch, finished) = on_hosts(links, program, &format!("{} --out run", job(flags)));
+        finished.succeeded();
+        scratch
+    };
+
+    let (buckets, stages) = ("--buckets 2 --forward-ms 0", "--pp 4 --batch-size 4 --microbatches 4 --forward-ms 100");
+    let runs = [("dp", env!("CARGO_BIN_EXE_dp"), buckets), ("hybrid_2d", env!("CARGO_BIN_EXE_hybrid_2d"), stages)];
+    let [healthy, _] = runs.map(|(mode, program, flags)| {
+        let real = real(HEALTHY, program, flags);
+        skewbench(&format!("simulate {mode} --ranks 4 {} --network run/network.toml --out {mode}", job(flags)))
+            .succeeded();
+        let [told, took] = [check.summary(mode), real.summary("run")];
+        let [told_ns, took_ns] = [&told, &took].map(|summary| summary["median_iteration_ns"].as_f64().unwrap());
+        let stated = told["prediction"]["worst_error"].as_f64().unwrap();
+        assert!((told_ns / took_ns - 1.0).abs() <= stated, "{mode}: {told_ns} and not {}", took["iteration_ns"]);
+        real
+    });
+
+    skewbench(&format!("simulate dp --ranks 4 {} --network promised.toml --out promised", job(buckets))).succeeded();
+    let bad = real("200:200 200:200 80:80 200:200", env!("CARGO_BIN_EXE_dp"), buckets);
+    for (cluster, code) in [(healthy, 0), (bad, 1)] {
+        let compared = skewbench(&format!("compare promised {} --fail-above 25", cluster.path("run").display()));
+        assert_eq!(compared.code, Some(code), "{compared:#?}");
     }
 }

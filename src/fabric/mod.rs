@@ -14,4 +14,5 @@ mod verdict;
 
 pub use self::flows::{Fabric, Flow, FlowSpeed, SurveyRequest};
 pub use self::survey::survey;
+pub use self::thresholds::TRIES;
 pub use self::verdict::drain_list;

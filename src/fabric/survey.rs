@@ -9,6 +9,7 @@ use super::thresholds::{MAX_ALONE, TRIES};
 use super::uplinks::{Uplinks, discover};
 use super::verdict::{self, Surveyed};
 use crate::ids::{HostId, ti_vec};
+use crate::stats::median;
 use crate::trace::Warning;
 use crate::trace::network::NetworkSummary;
 
@@ -76,7 +77,8 @@ fn to_the_end(
             }
         }
     }
-    Some(verdict::of(&Surveyed { request, rails, load: &load, uplinks: &uplinks }))
+    let host_gb_s = median(best.iter().map(|best| best[OUT])).filter(|_| on_all_rails);
+    Some(verdict::of(&Surveyed { request, rails, load: &load, uplinks: &uplinks, host_gb_s }))
 }
 
 /// Each pair sends on all the rails that it has, up to `most`.

@@ -21,6 +21,7 @@ pub struct Surveyed<'a> {
     pub rails: &'a [RailPairs],
     pub load: &'a [Vec<HostFlow>],
     pub uplinks: &'a Uplinks,
+    pub host_gb_s: Option<f64>,
 }
 
 /// The speed of each host and direction that is slow, and the slow pairs that neither those nor an uplink explain.
@@ -56,6 +57,7 @@ pub fn of(surveyed: &Surveyed<'_>) -> (NetworkSummary, Vec<Warning>) {
         drain: drain_list(&faults),
         faults,
         usual_gb_s: median(rails.iter().map(|rail| rail.standard().gb_s)),
+        host_gb_s: surveyed.host_gb_s,
         pairs: pair_speeds(surveyed.request, rails),
         load_gb_s: load
             .iter()

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::stats::median;
 use crate::text::{counted, figure, printable, sentence, some_of, table};
 use crate::trace::network::{FaultKind, NetworkFault, NetworkSummary, NetworkVerdict, SweepRow};
+use crate::trace::summary::RankPlace;
 use crate::units::{Bytes, OpKind};
 
 const MAX_FAULTS: usize = 32;
@@ -47,9 +48,7 @@ fn load(network: &NetworkSummary) -> Option<String> {
 }
 
 fn uplinks(network: &NetworkSummary) -> Option<String> {
-    let is_faulty =
-        |hosts: &Vec<String>| network.faults.iter().any(|one| one.kind == FaultKind::Uplink && one.hosts == *hosts);
-    let sound = Vec::from_iter(network.uplinks.iter().filter(|uplink| !is_faulty(&uplink.hosts)));
+    let sound = Vec::from_iter(network.uplinks.iter().filter(|uplink| !network.is_faulty(uplink)));
     let (ratio, gb_s) = median(sound.iter().map(|uplink| (uplink.oversubscription, uplink.gb_s)))?;
     Some(format!("Uplinks:    {} oversubscribed {ratio:.1} to 1, at {} GB/s", sound.len(), figure(gb_s)))
 }
@@ -89,7 +88,7 @@ pub fn sweep_table(rows: &[SweepRow]) -> String {
 }
 
 /// With the columns and the closing lines of nccl-tests. Small figures keep their digits, where it would print 0.00.
-pub fn nccl_tests(op: OpKind, rows: &[SweepRow], ranks: u32) -> String {
+pub fn nccl_tests(op: OpKind, rows: &[SweepRow], places: &[RankPlace]) -> String {
     let (program, reduction) = match op {
         OpKind::AllToAll => ("alltoall", "none"),
         OpKind::AllGather => (op.name(), "none"),
@@ -99,15 +98,16 @@ pub fn nccl_tests(op: OpKind, rows: &[SweepRow], ranks: u32) -> String {
         let figures = format!(" {time:>9} {algbw:>9} {busbw:>9} {wrong:>6}");
         format!("{mark}{size:>11} {count:>13} {kind:>9} {reduction:>7} {root:>7}{figures}{figures}")
     };
-    let mut lines = vec![
-        format!("# Collective test starting: {program}_perf"),
+    let (mut lines, ranks) = (vec![format!("# Collective test starting: {program}_perf")], places.len() as u64);
+    lines.extend(places.iter().map(|place| format!("#  Rank {:>2} on {}", place.rank.0, printable(&place.host))));
+    lines.extend([
         "# Calls are made out of place only. The in-place columns repeat those figures.".to_owned(),
         format!("#{:>76}{:>35}", "out-of-place", "in-place"),
         line("#", ["size", "count", "type", "redop", "root"], ["time", "algbw", "busbw", "#wrong"]),
         line("#", ["(B)", "(elements)", "", "", ""], ["(us)", "(GB/s)", "(GB/s)", ""]),
-    ];
+    ]);
     for row in rows {
-        let count = row.bytes / size_of::<f32>() as u64 / if op == OpKind::AllReduce { 1 } else { u64::from(ranks) };
+        let count = row.bytes / size_of::<f32>() as u64 / if op == OpKind::AllReduce { 1 } else { ranks };
         let figures =
             [figure(row.ns.as_f64() / 1e3), figure(row.algbw_gb_s), figure(row.busbw_gb_s), row.wrong.to_string()];
         let start = [&*row.bytes.to_string(), &count.to_string(), "float", reduction, "-1"].map(str::to_owned);

@@ -1,6 +1,6 @@
 //! A summary, for people.
 
-use crate::text::{counted, figure, table};
+use crate::text::{counted, figure, printable, table};
 use crate::trace::summary::{CollectiveTotals, EnergySummary, GemmSummary, Summary};
 use crate::units::{Bytes, Nanos};
 
@@ -26,6 +26,7 @@ pub fn text(summary: &Summary) -> String {
         counted(times.len(), &format!("{simulated}iteration")),
         summary.compute_ns
     );
+    text.extend(summary.prediction.as_ref().map(|one| format!("\nAccuracy:   {}", printable(&one.note))));
     text.extend(summary.gemm.as_ref().and_then(speeds));
     text.extend(summary.energy.as_ref().map(energy));
     if !summary.collectives.is_empty() {

@@ -1,8 +1,15 @@
 //! Runs a job's `Program`s on a model of a network. Memory follows one iteration, however many are run.
 
+mod accuracy;
+mod calibrate;
+mod contention;
+mod cost;
 mod engine;
-mod model;
+mod library;
+mod nccl_tests;
 mod network;
+mod network_file;
+mod route;
 mod template;
 
 use std::hash::BuildHasher;
@@ -13,9 +20,10 @@ use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 use serde_json::json;
 
+pub use self::calibrate::GroupTimes;
 use self::engine::Engine;
-use self::model::{NetworkModel, NetworkNoise};
-pub use self::network::{Link, Network};
+pub use self::library::{LibraryProfile, NetworkShape};
+pub use self::network::{Link, ListedSwitch, Network, SlowLink, Switches};
 use self::template::{Pool, RankProgram};
 use crate::program::{Injections, Program, ProgramSource};
 use crate::results::sequence::sequence_of;
@@ -28,22 +36,42 @@ use crate::units::{Nanos, Rank};
 
 /// Fewer ranks than this are not worth another thread.
 const RANKS_PER_TASK: usize = 32;
+/// The summary lists every iteration, and more would make it hundreds of megabytes.
+const MAX_ITERATIONS: u64 = 10_000_000;
+/// Over all ranks and iterations. So many take about an hour, and their traces over 100 GB.
+const MAX_INSTRUCTIONS_IN_ALL: u64 = 1 << 35;
+
+fn rank_programs(
+    ranks: impl IntoParallelIterator<Item = Rank>,
+    program: impl Fn(Rank) -> Program + Sync,
+) -> Vec<RankProgram> {
+    let templates = Pool::new();
+    ranks.into_par_iter().map(|rank| RankProgram::new(rank, &program(rank), &templates)).collect()
+}
+
+fn all_ranks(source: &dyn ProgramSource) -> Vec<Rank> {
+    (0..source.world_size()).map(Rank).collect()
+}
 
 /// How long rank 0 would wait for the other stages of its pipeline, in an iteration, even if messages took no time.
 pub fn bubble(source: &dyn ProgramSource) -> Result<Nanos> {
-    let (templates, stages) = (Pool::new(), source.pipeline().into_iter());
-    let programs = stages.map(|rank| RankProgram::new(rank, &source.program(rank), &templates)).collect();
-    let mut engine = Engine::new(programs, |_| Box::new(|_, _| Nanos::ZERO), NetworkNoise::default(), 0);
-    let end = engine.iterate(Nanos::ZERO, 0, &Injections::default())?;
+    let programs = rank_programs(source.pipeline(), |rank| {
+        let mut program = source.program(rank);
+        program.instructions.iter_mut().for_each(|instruction| instruction.recorded_transfer = None);
+        program
+    });
+    let link = Link { latency_us: 0.0, bandwidth_gb_s: f64::INFINITY };
+    let end = first_iteration(programs, &Network::of_links(1, link, link), &Injections::default())?;
     Ok(end.since(source.program(Rank::ROOT).compute_time()))
 }
 
 /// Of the first iteration, with no noise and no faults.
 pub fn iteration_time(source: &dyn ProgramSource, network: &Network) -> Result<Nanos> {
-    let (templates, ranks, faults) = (Pool::new(), (0..source.world_size()).into_par_iter(), Injections::default());
-    let programs = ranks.map(Rank).map(|rank| RankProgram::new(rank, &source.program(rank), &templates)).collect();
-    let mut engine = Engine::new(programs, |ranks| network.transfer_time(ranks, &faults), NetworkNoise::default(), 0);
-    engine.iterate(Nanos::ZERO, 0, &faults)
+    first_iteration(rank_programs(all_ranks(source), |rank| source.program(rank)), network, &Injections::default())
+}
+
+fn first_iteration(programs: Vec<RankProgram>, network: &Network, injections: &Injections) -> Result<Nanos> {
+    Engine::new(programs, network, injections, None).iterate(Nanos::ZERO, 0)
 }
 
 /// Equal settings give equal traces, so they name the run.
@@ -54,7 +82,7 @@ fn run_name(summary: &Summary) -> String {
 
 pub struct Simulation<'a> {
     pub job: &'a Job,
-    pub network: &'a dyn NetworkModel,
+    pub network: &'a Network,
     pub seed: u64,
     pub overlaps: bool,
     /// It goes on until both are reached.
@@ -64,16 +92,29 @@ pub struct Simulation<'a> {
 }
 
 impl Simulation<'_> {
-    /// Refuses a simulation that would never end.
+    /// Refuses a simulation that would not end in any useful time.
     pub fn check(&self) -> Result<()> {
-        if self.min_time == Nanos::ZERO || self.program(Rank::ROOT, 0).compute_time() > Nanos::ZERO {
+        let (root, ranks) = (self.program(Rank::ROOT, 0), u64::from(self.job.source.world_size()));
+        let most = MAX_ITERATIONS.min(MAX_INSTRUCTIONS_IN_ALL / (root.instructions.len() as u64 * ranks).max(1));
+        ensure!(
+            self.runs <= most,
+            "--runs is {}, and at most {most} iterations of this job can be simulated; lower it",
+            self.runs
+        );
+        let is_enough = |iteration: Nanos| iteration.scaled(most as f64) >= self.min_time;
+        if is_enough(root.compute_time()) {
             return Ok(());
         }
-        let (templates, ranks) = (Pool::new(), (0..self.job.source.world_size()).into_par_iter().map(Rank));
-        let programs = ranks.map(|rank| RankProgram::new(rank, &self.program(rank, 0), &templates)).collect();
+        let programs = rank_programs(all_ranks(&self.job.source), |rank| self.program(rank, 0));
+        let iteration = first_iteration(programs, self.network, &self.job.injections)?;
         ensure!(
-            self.engine(programs, 0).iterate(Nanos::ZERO, 0, &self.job.injections)? > Nanos::ZERO,
+            iteration > Nanos::ZERO,
             "an iteration takes no time, so --min-time would never pass; give --runs instead"
+        );
+        ensure!(
+            is_enough(iteration),
+            "an iteration takes {iteration}, and at most {most} of this job can be simulated; lower --min-time to {:.0} or less",
+            (iteration.as_f64() * most as f64 / 1e9).floor()
         );
         Ok(())
     }
@@ -85,43 +126,38 @@ impl Simulation<'_> {
         summary.simulated = true;
         summary.backend = "simulator".to_owned();
         summary.run = run_name(&summary);
-        let hosts = summary.world_size.div_ceil(self.network.ranks_per_node());
+        let hosts = summary.world_size.div_ceil(self.network.ranks_per_node);
         summary.hosts = (0..hosts).map(|host| format!("host{host}")).collect();
         summary.bubble_ns = bubble(&self.job.source)?;
         folder::check_unused(out)?;
         folder::claim(out, &summary)?;
 
         let (programs, mut traces) = self.prepare(&summary, out)?;
-        let mut engine = self.engine(programs, 0);
+        let mut engine = self.engine(programs);
         let mut builder = SummaryBuilder::new(summary, &self.program(Rank::ROOT, 0), usize::MAX);
         let (mut begin, mut done) = (Nanos::ZERO, 0);
         while done < self.runs || begin < self.min_time {
             if done > 0 && self.job.source.period() > 1 {
                 drop(engine);
-                engine = self.engine(self.change_programs(&mut traces, done)?, done);
+                engine = self.engine(self.change_programs(&mut traces, done)?);
                 builder.resize(&self.program(Rank::ROOT, done));
             }
-            let end = engine.iterate(begin, done, &self.job.injections)?;
+            let end = engine.iterate(begin, done)?;
             let ranks = traces.par_iter_mut().zip(engine.spans()).with_min_len(RANKS_PER_TASK);
             ranks.try_for_each(|(trace, spans)| trace.iteration(begin, spans))?;
-            builder.add(end - begin, engine.shortest().iter().copied());
+            builder.add(end - begin, engine.shortest());
             (begin, done) = (end, done + 1);
         }
         traces.par_iter_mut().try_for_each(|trace| trace.finish(true))?;
         traces.par_iter().try_for_each(Writer::sync)?;
+        builder.summary_mut().prediction = Some(accuracy::prediction(self.network, engine.totals()));
         let summary = builder.summary(true);
         summary.save(out)?;
         Ok(summary)
     }
 
-    fn engine(&self, programs: Vec<RankProgram>, iteration: u64) -> Engine {
-        let Self { job, network, seed, .. } = *self;
-        Engine::new(
-            programs,
-            |ranks| network.transfer_time(ranks, &job.injections),
-            network.noise(),
-            seed ^ iteration << 32,
-        )
+    fn engine(&self, programs: Vec<RankProgram>) -> Engine<'_> {
+        Engine::new(programs, self.network, &self.job.injections, Some(self.seed))
     }
 
     fn program(&self, rank: Rank, iteration: u64) -> Program {
@@ -160,7 +196,7 @@ impl Simulation<'_> {
     }
 
     fn header(&self, summary: &Summary, rank: Rank) -> Header {
-        let per_host = self.network.ranks_per_node();
+        let per_host = self.network.ranks_per_node;
         let host = rank.0 / per_host;
         let local_ranks = per_host.min(summary.world_size - host * per_host);
         Header {

@@ -1,16 +1,18 @@
-//! The network model of `--network`: one latency and bandwidth within a host, and another between hosts.
-
-use std::path::Path;
+//! What a network file says: the links within a host, the rails between hosts, the switches, and the library on top.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::model::{NetworkModel, NetworkNoise, TransferTime};
-use crate::program::Injections;
-use crate::units::{Nanos, OpKind, Rank};
-use crate::workload::catalog::{self, Entry};
+use super::library::{LibraryProfile, NetworkShape};
+use crate::sets::distinct;
+use crate::text::counted;
+use crate::units::Rank;
 
-/// The contents of a network file.
+const BANDWIDTHS: [f64; 2] = [1e-6, f64::INFINITY];
+const LATENCIES: [f64; 2] = [0.0, 1e6];
+const COUNTS: [f64; 2] = [1.0, f64::INFINITY];
+
+/// Hosts are filled in order of rank, and counted from 0.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
@@ -21,10 +23,21 @@ pub struct Network {
     pub source: String,
     #[serde(default = "usual_ranks_per_node", alias = "ranks_per_host")]
     pub ranks_per_node: u32,
+    /// A host's network cards, which its ranks share in order. `None` is one for each rank.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rails: Option<u32>,
+    /// For one rank.
     pub within_host: Link,
+    /// For one rail.
     pub between_hosts: Link,
     #[serde(default)]
     pub noise: NetworkNoise,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switches: Option<Switches>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slow_links: Vec<SlowLink>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub library: Option<LibraryProfile>,
 }
 
 fn usual_ranks_per_node() -> u32 {
@@ -35,163 +48,197 @@ fn usual_ranks_per_node() -> u32 {
 #[serde(deny_unknown_fields)]
 pub struct Link {
     pub latency_us: f64,
-    /// For one rank, in each direction. May be infinite.
+    /// In each direction. May be infinite.
     pub bandwidth_gb_s: f64,
 }
 
-/// What the network offers one set of ranks. Bandwidths are for one rank, in GB/s.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Route {
-    latency_us: f64,
-    /// For data that is passed around rings, each of which can leave a host by another member's port.
-    ring_gb_s: f64,
-    /// For data that goes straight to its receiver.
-    direct_gb_s: f64,
+/// Leaf switches, each with one uplink to a spine that holds nothing back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Switches {
+    /// So many consecutive hosts share one.
+    pub hosts: u32,
+    /// In each direction, over all rails.
+    pub uplink_gb_s: f64,
+    /// Whether those hosts have a leaf for each rail, with an equal part of the uplink.
+    #[serde(default)]
+    pub per_rail: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub except: Vec<ListedSwitch>,
 }
 
-impl Route {
-    const IDEAL: Self = Self::over(Link { latency_us: 0.0, bandwidth_gb_s: f64::INFINITY });
+/// One that has other hosts, or another uplink, than the rule gives it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListedSwitch {
+    pub hosts: Vec<u32>,
+    pub uplink_gb_s: f64,
+}
 
-    const fn over(link: Link) -> Self {
-        Self { latency_us: link.latency_us, ring_gb_s: link.bandwidth_gb_s, direct_gb_s: link.bandwidth_gb_s }
-    }
+/// What one host sends, what one receives, or with both, what the one sends to the other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SlowLink {
+    pub from: Option<u32>,
+    pub to: Option<u32>,
+    /// Empty for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rails: Vec<u32>,
+    /// On each of them.
+    pub bandwidth_gb_s: f64,
+}
 
-    /// `bytes` is what the busiest member sends, or receives.
-    fn time(self, kind: OpKind, members: u32, bytes: u64) -> Nanos {
-        let doublings = members.next_power_of_two().ilog2();
-        let (steps, gb_s) = match kind {
-            OpKind::AllReduce => (2 * doublings, self.ring_gb_s),
-            OpKind::AllGather | OpKind::ReduceScatter => (doublings, self.ring_gb_s),
-            _ => (1, self.direct_gb_s),
-        };
-        Nanos::from_f64(f64::from(steps) * self.latency_us * 1e3 + bytes as f64 / gb_s)
+/// Each figure is the most that is added. What is added is uniform from zero to that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "struct Noise")]
+pub struct NetworkNoise {
+    /// Shares of an instruction's time.
+    pub compute: f64,
+    pub transfer: f64,
+    /// To each member's end of an operation.
+    pub end_spread_us: f64,
+}
+
+impl NetworkNoise {
+    /// The same share for compute and transfers. Zero leaves no noise of any kind.
+    pub fn set(&mut self, share: f64) {
+        *self =
+            Self { compute: share, transfer: share, end_spread_us: if share > 0.0 { self.end_spread_us } else { 0.0 } };
     }
+}
+
+/// Where a rank's traffic leaves its host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RankPort {
+    pub host: u32,
+    pub rail: u32,
+    pub leaf: Leaf,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Leaf {
+    /// Those that are listed come first.
+    pub switch: usize,
+    /// 0 where all rails meet in one switch.
+    pub rail: u32,
 }
 
 impl Network {
     pub const DEFAULT: &str = "h100-ndr";
 
-    /// The network as a job that uses `library` finds it. Line rates are the same for all.
-    pub fn for_library(self, _library: &str) -> Self {
+    /// A rail for each rank, one switch and no noise.
+    pub fn of_links(ranks_per_node: u32, within_host: Link, between_hosts: Link) -> Self {
+        Self {
+            name: String::new(),
+            source: String::new(),
+            ranks_per_node,
+            rails: None,
+            within_host,
+            between_hosts,
+            noise: NetworkNoise::default(),
+            switches: None,
+            slow_links: Vec::new(),
+            library: None,
+        }
+    }
+
+    /// The network as a job on `library` finds it: what was measured with another library says nothing of this one.
+    pub fn for_library(mut self, library: &str) -> Self {
+        self.library = self.library.map(|measured| measured.kept_for(library));
         self
     }
 
-    fn host_of(&self, rank: Rank) -> u32 {
-        rank.0 / self.ranks_per_node
+    pub fn rails(&self) -> u32 {
+        self.rails.unwrap_or(self.ranks_per_node)
+    }
+
+    /// That of the rank which has `place` on its host.
+    pub fn rail_of(&self, place: u32) -> u32 {
+        (u64::from(place) * u64::from(self.rails()) / u64::from(self.ranks_per_node)) as u32
+    }
+
+    pub(super) fn port_of(&self, rank: Rank) -> RankPort {
+        let (host, rail) = (rank.0 / self.ranks_per_node, self.rail_of(rank.0 % self.ranks_per_node));
+        let leaf = self.switches.as_ref().map(|Switches { hosts, per_rail, except, .. }| {
+            let listed = except.iter().position(|switch| switch.hosts.contains(&host));
+            Leaf { switch: listed.unwrap_or(except.len() + (host / hosts) as usize), rail: rail * u32::from(*per_rail) }
+        });
+        RankPort { host, rail, leaf: leaf.unwrap_or_default() }
+    }
+
+    pub(super) fn uplink_gb_s(&self, leaf: Leaf) -> f64 {
+        self.switches.as_ref().map_or(f64::INFINITY, |switches| {
+            let whole = switches.except.get(leaf.switch).map_or(switches.uplink_gb_s, |listed| listed.uplink_gb_s);
+            whole / f64::from(if switches.per_rail { self.rails() } else { 1 })
+        })
+    }
+
+    /// That of the slowest entry for just these ends, if there is one.
+    pub(super) fn slow_gb_s(&self, from: Option<u32>, to: Option<u32>, rail: u32) -> Option<f64> {
+        let entries = self.slow_links.iter().filter(|link| (link.from, link.to) == (from, to));
+        let on_rail = entries.filter(|link| link.rails.is_empty() || link.rails.contains(&rail));
+        on_rail.map(|link| link.bandwidth_gb_s).reduce(f64::min)
+    }
+
+    pub fn shape_of(&self, ranks: &[Rank]) -> NetworkShape {
+        let ports = Vec::from_iter(ranks.iter().map(|&rank| self.port_of(rank)));
+        NetworkShape {
+            ranks: ranks.len() as u32,
+            hosts: distinct(ports.iter().map(|port| port.host)).len() as u32,
+            switches: distinct(ports.iter().map(|port| port.leaf.switch)).len() as u32,
+        }
     }
 
     /// With the figure for a whole host, which is the one that a run on several hosts shows.
     pub fn describe_links(&self) -> String {
-        let (within, each) = (self.within_host.bandwidth_gb_s, self.between_hosts.bandwidth_gb_s);
-        let whole = each * f64::from(self.ranks_per_node);
-        let [within, each, whole] = [within, each, whole].map(|gb_s| (gb_s * 1e6).round() / 1e6);
-        format!("{within} GB/s within a host; between hosts {each} GB/s for each rank, so {whole} for a full host")
+        let rounded = |gb_s: f64| (gb_s * 1e6).round() / 1e6;
+        let each = self.between_hosts.bandwidth_gb_s;
+        let mut text = format!(
+            "{} GB/s within a host; between hosts {} GB/s for each {}, so {} for a full host",
+            rounded(self.within_host.bandwidth_gb_s),
+            rounded(each),
+            if self.rails.is_some() { "rail" } else { "rank" },
+            rounded(each * f64::from(self.rails().min(self.ranks_per_node)))
+        );
+        if let Some(Switches { hosts, uplink_gb_s, except, .. }) = &self.switches {
+            text += &format!("; an uplink of {} for each {}", rounded(*uplink_gb_s), counted(*hosts, "host"));
+            text.extend((!except.is_empty()).then(|| format!(", with {}", counted(except.len(), "exception"))));
+        }
+        text.extend(
+            (!self.slow_links.is_empty()).then(|| format!("; {}", counted(self.slow_links.len(), "slow link"))),
+        );
+        text
     }
 
-    /// `ranks` are in ascending order.
-    fn route(&self, ranks: &[Rank], injections: &Injections) -> Route {
-        let (within, between) = (self.within_host, self.between_hosts);
-        let on_hosts: Vec<&[Rank]> = ranks.chunk_by(|&a, &b| self.host_of(a) == self.host_of(b)).collect();
-        if on_hosts.len() < 2 {
-            return Route::over(within);
-        }
-        let peers = ranks.len() as f64 - 1.0;
-        let (mut route, mut share) = (Route { latency_us: between.latency_us, ..Route::IDEAL }, 1.0_f64);
-        for members in on_hosts {
-            let near = members.len() as f64 - 1.0;
-            route.ring_gb_s = route.ring_gb_s.min(between.bandwidth_gb_s * (near + 1.0));
-            route.direct_gb_s = route.direct_gb_s.min(between.bandwidth_gb_s * peers / (peers - near));
-            if members.len() > 1 {
-                route.latency_us = route.latency_us.max(within.latency_us);
-                route.ring_gb_s = route.ring_gb_s.min(within.bandwidth_gb_s);
-                route.direct_gb_s = route.direct_gb_s.min(within.bandwidth_gb_s * peers / near);
-            }
-            share = share.min(injections.bandwidth_share(self.host_of(members[0])));
-        }
-        Route { ring_gb_s: route.ring_gb_s * share, direct_gb_s: route.direct_gb_s * share, ..route }
-    }
-
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         let Self { within_host, between_hosts, noise, .. } = self;
-        let figures = [
-            ("ranks_per_node", f64::from(self.ranks_per_node), 1.0, f64::INFINITY),
-            ("within_host.latency_us", within_host.latency_us, 0.0, 1e6),
-            ("within_host.bandwidth_gb_s", within_host.bandwidth_gb_s, 1e-6, f64::INFINITY),
-            ("between_hosts.latency_us", between_hosts.latency_us, 0.0, 1e6),
-            ("between_hosts.bandwidth_gb_s", between_hosts.bandwidth_gb_s, 1e-6, f64::INFINITY),
-            ("noise.compute", noise.compute, 0.0, 1.0),
-            ("noise.transfer", noise.transfer, 0.0, 1.0),
-            ("noise.end_spread_us", noise.end_spread_us, 0.0, 1e6),
+        let mut figures = vec![
+            ("ranks_per_node", f64::from(self.ranks_per_node), COUNTS),
+            ("rails", f64::from(self.rails()), COUNTS),
+            ("within_host.latency_us", within_host.latency_us, LATENCIES),
+            ("within_host.bandwidth_gb_s", within_host.bandwidth_gb_s, BANDWIDTHS),
+            ("between_hosts.latency_us", between_hosts.latency_us, LATENCIES),
+            ("between_hosts.bandwidth_gb_s", between_hosts.bandwidth_gb_s, BANDWIDTHS),
+            ("noise.compute", noise.compute, [0.0, 1.0]),
+            ("noise.transfer", noise.transfer, [0.0, 1.0]),
+            ("noise.end_spread_us", noise.end_spread_us, LATENCIES),
         ];
-        for (key, value, least, most) in figures {
+        if let Some(Switches { hosts, uplink_gb_s, except, .. }) = &self.switches {
+            figures.push(("switches.hosts", f64::from(*hosts), COUNTS));
+            figures.push(("switches.uplink_gb_s", *uplink_gb_s, BANDWIDTHS));
+            figures.extend(except.iter().map(|one| ("switches.except.uplink_gb_s", one.uplink_gb_s, BANDWIDTHS)));
+            let listed = Vec::from_iter(except.iter().flat_map(|switch| &switch.hosts));
+            ensure!(distinct(listed.iter()).len() == listed.len(), "`switches.except` has a host twice; list it once");
+        }
+        for SlowLink { from, to, rails, bandwidth_gb_s } in &self.slow_links {
+            ensure!(from != to, "each of `slow_links` needs a host as `from` or as `to`, or two different ones");
+            figures.push(("slow_links.bandwidth_gb_s", *bandwidth_gb_s, BANDWIDTHS));
+            let known = [0.0, f64::from(self.rails()) - 1.0];
+            figures.extend(rails.iter().map(|&rail| ("slow_links.rails", f64::from(rail), known)));
+        }
+        for (key, value, [least, most]) in figures {
             ensure!((least..=most).contains(&value), "`{key}` is {value}; it must be from {least} to {most}");
         }
-        Ok(())
-    }
-}
-
-impl NetworkModel for Network {
-    fn ranks_per_node(&self) -> u32 {
-        self.ranks_per_node
-    }
-
-    fn noise(&self) -> NetworkNoise {
-        self.noise
-    }
-
-    fn transfer_time(&self, ranks: &[Rank], injections: &Injections) -> TransferTime {
-        let (route, members) = (self.route(ranks, injections), ranks.len() as u32);
-        Box::new(move |kind, bytes| route.time(kind, members, bytes))
-    }
-}
-
-impl Entry for Network {
-    const NOUN: &str = "network";
-    const PAGE: &str = "docs/simulate.md";
-    const BUILT_IN: &[&str] = catalog::NETWORKS;
-
-    fn names(&self) -> Vec<&str> {
-        vec![&self.name]
-    }
-
-    fn from_file(path: &Path, text: &str) -> Result<Self> {
-        let mut network: Self = catalog::from_toml(text)?;
-        catalog::name_after_file(&mut network.name, path);
-        network.check()?;
-        Ok(network)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn built_in_networks_pass_the_checks_and_cite_a_source() {
-        for network in catalog::built_in::<Network>() {
-            network.check().unwrap();
-            assert!(!network.source.is_empty(), "{}", network.name);
-        }
-    }
-
-    #[test]
-    fn a_slow_host_slows_only_traffic_that_enters_or_leaves_it() {
-        let network: Network = catalog::find("h100-ndr").unwrap();
-        let faults = Injections(vec!["host=1,bandwidth=0.5".parse().unwrap()]);
-        let bandwidth = |ranks: [u32; 2]| network.route(&ranks.map(Rank), &faults).direct_gb_s;
-        assert_eq!([[8, 15], [0, 16], [0, 8], [15, 16]].map(bandwidth), [450.0, 50.0, 25.0, 25.0]);
-    }
-
-    fn bandwidths(name: &str, ranks: std::ops::Range<u32>) -> (f64, f64) {
-        let ranks: Vec<Rank> = ranks.map(Rank).collect();
-        let route = catalog::find::<Network>(name).unwrap().route(&ranks, &Injections::default());
-        (route.ring_gb_s, route.direct_gb_s)
-    }
-
-    #[test]
-    fn rings_add_up_the_ports_of_a_host_and_an_all_to_all_does_not() {
-        assert_eq!(bandwidths("h100-ndr", 0..16), (8.0 * 50.0, 50.0 * 15.0 / 8.0));
-        assert_eq!(bandwidths("h100-ndr", 0..9), (50.0, 50.0));
-        assert_eq!(bandwidths("pcie-100gbe", 0..16).0, 31.5);
+        self.library.iter().try_for_each(LibraryProfile::check)
     }
 }

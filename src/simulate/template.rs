@@ -15,8 +15,9 @@ ids! {
     pub struct CommunicatorSlot;
 }
 
-/// Ranks that communicate on one stream: a whole group, or a pair of its members.
-pub type CommunicatorKey = (RankGroup, ProgramStreamId, Option<(Rank, Rank)>);
+/// Ranks that do one kind of operation on one stream: a whole group, or a pair of its members. The pair of a `Send` is
+/// its sender and its receiver, and that of a `SendRecv` is in ascending order.
+pub type CommunicatorKey = (RankGroup, ProgramStreamId, Option<[Rank; 2]>, OpKind);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum TemplateAction {
@@ -27,7 +28,6 @@ pub enum TemplateAction {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TemplateComm {
     pub slot: CommunicatorSlot,
-    pub kind: OpKind,
     /// How many a summary counts it as.
     pub operations: u8,
     /// What the rank's link carries in its busier direction.
@@ -39,10 +39,16 @@ pub struct TemplateComm {
 pub struct TemplateInstruction {
     /// The instruction before it on its stream, and those on other streams.
     pub waits_for: Box<[InstructionId]>,
+    pub next_on_stream: Option<InstructionId>,
     pub action: TemplateAction,
 }
 
-pub type ProgramTemplate = Vec<TemplateInstruction>;
+#[derive(PartialEq, Eq, Hash)]
+pub struct ProgramTemplate {
+    pub instructions: TiVec<InstructionId, TemplateInstruction>,
+    /// Of each stream that has any, in the order of the streams.
+    pub first_on_streams: Vec<InstructionId>,
+}
 
 /// A template, and whom one rank communicates with in it.
 pub struct RankProgram {
@@ -53,7 +59,8 @@ pub struct RankProgram {
 
 impl RankProgram {
     pub fn new(rank: Rank, program: &Program, templates: &Pool<ProgramTemplate>) -> Self {
-        let (mut slots, mut template) = (Numbering::default(), Vec::with_capacity(program.instructions.len()));
+        let (mut slots, mut first_on_streams) = (Numbering::default(), program.per_stream(|| None));
+        let mut instructions = TiVec::<InstructionId, TemplateInstruction>::with_capacity(program.instructions.len());
         let (mut last_on_stream, mut is_first) = (program.per_stream(|| None), true);
         for (id, instruction) in program.instructions.iter_enumerated() {
             let action = match &instruction.action {
@@ -61,41 +68,46 @@ impl RankProgram {
                     TemplateAction::Compute { planned, is_first: std::mem::take(&mut is_first) }
                 }
                 Action::Communicate(comm) => {
-                    let slot = |pair| slots.number((comm.group, instruction.stream, pair));
-                    let comm = template_comm(rank, comm, program.groups[comm.group], slot);
+                    let (pair, kind, bytes) = traffic_of(rank, comm, &program.groups[comm.group]);
                     TemplateAction::Communicate(TemplateComm {
+                        slot: slots.number((comm.group, instruction.stream, pair, kind)),
+                        operations: comm.operations().count() as u8,
+                        bytes,
                         recorded_transfer: instruction.recorded_transfer,
-                        ..comm
                     })
                 }
             };
-            let waits_for = instruction.after.iter().copied().chain(last_on_stream[instruction.stream].replace(id));
-            template.push(TemplateInstruction { waits_for: waits_for.collect(), action });
+            let before = last_on_stream[instruction.stream].replace(id);
+            match before {
+                Some(before) => instructions[before].next_on_stream = Some(id),
+                None => first_on_streams[instruction.stream] = Some(id),
+            }
+            let waits_for = instruction.after.iter().copied().chain(before).collect();
+            instructions.push(TemplateInstruction { waits_for, next_on_stream: None, action });
         }
-        let keys = slots.keys.into_iter().map(|(group, stream, pair)| (program.groups[group], stream, pair));
-        Self { rank, template: templates.share(Arc::new(template)), communicators: keys.collect() }
+        let keys =
+            slots.keys.into_iter().map(|(group, stream, pair, kind)| (program.groups[group], stream, pair, kind));
+        let first_on_streams = first_on_streams.into_iter().flatten().collect();
+        let template = templates.share(Arc::new(ProgramTemplate { instructions, first_on_streams }));
+        Self { rank, template, communicators: keys.collect() }
     }
 }
 
-/// `slot` is given the two ranks of an exchange.
-fn template_comm(
-    rank: Rank,
-    comm: &Comm<RankGroupId>,
-    group: RankGroup,
-    slot: impl FnOnce(Option<(Rank, Rank)>) -> CommunicatorSlot,
-) -> TemplateComm {
+/// The pair and the kind of its `CommunicatorKey`, and its `TemplateComm::bytes`.
+fn traffic_of(rank: Rank, comm: &Comm<RankGroupId>, group: &RankGroup) -> (Option<[Rank; 2]>, OpKind, u64) {
     let largest = comm.operations().max_by_key(|op| op.bytes);
     let (kind, whole) = largest.map_or((OpKind::SendRecv, 0), |op| (op.kind, op.bytes));
-    let (kind, pair, bytes) = match &comm.traffic {
-        &Traffic::Exchange { peer, .. } => (OpKind::SendRecv, Some((rank.min(peer), rank.max(peer))), whole),
+    match &comm.traffic {
+        &Traffic::Exchange { peer, send: 1.., recv: 0 } => (Some([rank, peer]), OpKind::Send, whole),
+        &Traffic::Exchange { peer, send: 0, recv: 1.. } => (Some([peer, rank]), OpKind::Send, whole),
+        &Traffic::Exchange { peer, .. } => (Some([rank.min(peer), rank.max(peer)]), OpKind::SendRecv, whole),
         Traffic::UnevenAllToAll(splits) => {
             let own = group.position(rank).0 as usize;
             let remote = |counts: &[u64]| counts.iter().sum::<u64>() - counts[own];
-            (kind, None, remote(&splits.send).max(remote(&splits.recv)) * comm.dtype.bytes())
+            (None, kind, remote(&splits.send).max(remote(&splits.recv)) * comm.dtype.bytes())
         }
-        _ => (kind, None, (whole as f64 * kind.bus_factor(group.size)).round() as u64),
-    };
-    TemplateComm { slot: slot(pair), kind, operations: comm.operations().count() as u8, bytes, recorded_transfer: None }
+        _ => (None, kind, (whole as f64 * kind.bus_factor(group.size)).round() as u64),
+    }
 }
 
 /// Keeps one copy of each distinct value.

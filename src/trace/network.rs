@@ -17,12 +17,21 @@ pub struct NetworkSummary {
     pub drain: String,
     /// Of a healthy pair.
     pub usual_gb_s: Option<f64>,
+    /// What a usual host sends with all its ranks at once, where it has several and there was a load.
+    #[serde(default)]
+    pub host_gb_s: Option<f64>,
     pub pairs: Vec<PairSpeed>,
     /// Each time that one half of the hosts sent to the other: the mean of a host, over all its rails.
     pub load_gb_s: Vec<f64>,
     /// Those that carry less than their hosts could.
     pub uplinks: Vec<UplinkSpeed>,
     pub sweep: Vec<SweepRow>,
+}
+
+impl NetworkSummary {
+    pub fn is_faulty(&self, uplink: &UplinkSpeed) -> bool {
+        self.faults.iter().any(|fault| fault.kind == FaultKind::Uplink && fault.hosts == uplink.hosts)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

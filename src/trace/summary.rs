@@ -53,6 +53,9 @@ pub struct Summary {
     pub energy: Option<EnergySummary>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gemm: Option<GemmSummary>,
+    /// Of a simulation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prediction: Option<Prediction>,
     /// Of a run of `netcheck`.
     #[serde(flatten)]
     pub network: Option<NetworkSummary>,
@@ -71,6 +74,31 @@ pub struct Summary {
     /// Those of rank 0's variables that bear on speed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub environment: BTreeMap<String, String>,
+}
+
+/// What a simulation's times rest on, and how far such simulations were from real runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prediction {
+    pub basis: PredictionBasis,
+    /// As shares of a real iteration's time. `None` where no such simulation was held against real runs.
+    pub median_error: Option<f64>,
+    pub worst_error: Option<f64>,
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PredictionBasis {
+    /// The times of transfers in a profile.
+    Recorded,
+    /// A file of `netcheck`, which measured the job's groups and sizes.
+    Netcheck,
+    /// Efficiencies for the job's groups and sizes, from elsewhere.
+    GivenEfficiency,
+    /// Efficiencies for other groups or sizes.
+    Extrapolated,
+    /// No efficiency.
+    LinkRates,
 }
 
 /// Where a rank ran.

@@ -119,7 +119,7 @@ pub fn find<T: Entry>(name_or_path: &str) -> Result<T> {
 }
 
 /// A small text file, with what editors and web pages leave in one tidied away.
-pub(super) fn read_description(path: &Path) -> Result<String> {
+pub fn read_description(path: &Path) -> Result<String> {
     let mut file = File::open(path)?.take(MAX_FILE_BYTES);
     let text = std::io::read_to_string(decode(&mut file))?;
     ensure!(file.limit() > 0, "it is over 16 MiB; give the description, not the weights");

@@ -103,6 +103,114 @@ fn an_all_reduce_takes_its_latency_and_its_bytes_and_longer_through_a_slow_host(
     assert_eq!(summary(&format!("{job} --ranks-per-node 4"))["exposed_ns"], bytes_sent / 100);
 }
 
+/// Two stages of two ranks, each stage on a switch of its own. Without compute, both pipelines send at the same times.
+#[test]
+fn pipelines_that_share_an_uplink_halve_each_others_bandwidth() {
+    let scratch = Scratch::new();
+    let time = |name: &str, more: &str| {
+        std::fs::write(scratch.path(name), format!("{}{more}", NETWORK.replace("= 10\n", "= 0\n"))).unwrap();
+        let job = "hybrid_2d --ranks 4 --pp 2 --model even.toml --batch-size 1 --microbatches 1 --forward-ms 0 -r 1";
+        total_time(&scratch.simulate(&format!("on-{name}"), &format!("{job} --network {name}")))
+    };
+    let (activations, gradients) = (16.0 * 64.0 * 4.0, 3_840_000.0 * 4.0 / 2.0);
+    assert_eq!(time("flat", ""), 2.0 * activations + gradients);
+    assert_eq!(time("wide", "[switches]\nhosts = 2\nuplink_gb_s = 2"), 2.0 * activations + gradients);
+    assert_eq!(time("narrow", "[switches]\nhosts = 2\nuplink_gb_s = 1"), 4.0 * activations + gradients);
+}
+
+/// Four hosts of `NETWORK`. An all-reduce of 15,360,000 bytes would take 23.08 ms there, and took twice that.
+const NCCL_TESTS: &str = "\
+# nThread 1 nGpus 1 minBytes 0 maxBytes 15360000 step: 2(factor) warmup iters: 5 iters: 20 validation: 1
+#
+# Using devices
+#  Rank  0 Group  0 Pid   4101 on      gpu-a device  0 [0000:07:00] NVIDIA A100
+#  Rank  1 Group  0 Pid    977 on      gpu-b device  0 [0000:07:00] NVIDIA A100
+#  Rank  2 Group  0 Pid   1630 on      gpu-c device  0 [0000:07:00] NVIDIA A100
+#  Rank  3 Group  0 Pid   2212 on      gpu-d device  0 [0000:07:00] NVIDIA A100
+gpu-a:4101:4101 [0] NCCL INFO Using network IB
+#                                                              out-of-place                       in-place
+#       size         count      type   redop    root     time   algbw   busbw #wrong     time   algbw   busbw #wrong
+#        (B)    (elements)                               (us)  (GB/s)  (GB/s)            (us)  (GB/s)  (GB/s)
+           0             0     float     sum      -1     0.31    0.00    0.00      0     0.30    0.00    0.00      0
+     1920000        480000     float     sum      -1  11680.0    0.16    0.25    N/A  11000.0    0.17    0.26    N/A
+    15360000       3840000     float     sum      -1    46160    0.33    0.50      0  4.5e+04    0.34    0.51      0
+# Out of bounds values : 0 OK
+# Avg bus bandwidth    : 0.25
+";
+const ONE_ALL_REDUCE: &str = "dp --model even.toml --forward-ms 0 -r 1 --no-trace";
+
+impl Scratch {
+    /// Writes with.toml, which names `output` as that of nccl-tests.
+    fn with_nccl_tests(&self, name: &str, output: &str) {
+        std::fs::write(self.path(name), output).unwrap();
+        std::fs::write(self.path("with.toml"), format!("{NETWORK}[library]\nnccl_tests = ['{name}']")).unwrap();
+    }
+}
+
+#[test]
+fn the_output_of_nccl_tests_gives_its_own_times_back_and_says_what_else_is_guessed() {
+    let labelled = String::from_iter(NCCL_TESTS.lines().map(|line| format!(" 0: {line}\r\n")));
+    let other = format!("# Collective test starting: broadcast_perf\n{}", NCCL_TESTS.replace("0.33", "0.333"));
+    let both = format!("{other}# Collective test starting: all_reduce_perf\n{NCCL_TESTS}");
+    for (name, output) in [("AllReduce.txt", NCCL_TESTS), ("all_reduce.log", &labelled), ("job.out", &both)] {
+        let scratch = Scratch::new();
+        scratch.with_nccl_tests(name, output);
+        // On two ranks, a member's share is twice the largest that was measured, and takes 15.38 ms at the links' rates.
+        for (ranks, buckets, time, basis) in [
+            (4, 1, 46.16e6, "given_efficiency"),
+            (4, 8, 8.0 * 11.68e6, "given_efficiency"),
+            (2, 1, 30.76e6, "extrapolated"),
+        ] {
+            let job = format!("{ONE_ALL_REDUCE} --network with.toml --ranks {ranks} --buckets {buckets}");
+            let found = scratch.simulate(&format!("{ranks}-{buckets}"), &job);
+            assert_near(&found["median_iteration_ns"], time, 1e-4);
+            assert_eq!(json!([found["prediction"]["basis"], found["prediction"]["worst_error"]]), json!([basis, null]));
+        }
+    }
+}
+
+#[test]
+fn output_of_nccl_tests_that_could_mislead_is_refused() {
+    let scratch = Scratch::new();
+    for (name, output, cause) in [
+        ("job.out", NCCL_TESTS.to_owned(), "does not say which collective"),
+        ("all_reduce", NCCL_TESTS.replace("Rank", "Rang"), "# Rank N"),
+        ("all_reduce", NCCL_TESTS.replace("gpu-b", "gpu-a"), "gpu-a has more ranks than `ranks_per_node`"),
+        ("all_reduce", NCCL_TESTS.replace("46160", "46.160"), "line 14: its size, time and algbw"),
+        ("all_reduce", NCCL_TESTS.replace("46160", "gpu-a:4101 NCCL INFO"), "line 14: its size, time and algbw"),
+        ("all_reduce", NCCL_TESTS.replace("0 OK", "2 FAILED"), "wrong values"),
+        ("all_reduce", NCCL_TESTS.replace("46160    0.33", "46.16  332.76"), "do not fit this file's links"),
+        ("all_reduce", String::new(), "no results"),
+    ] {
+        scratch.with_nccl_tests(name, &output);
+        scratch.outcome("run", "dp --ranks 4 --network with.toml").refuses(&["with.toml", name, cause]);
+    }
+}
+
+#[test]
+fn a_file_can_take_the_efficiency_of_another_and_a_prediction_says_what_it_rests_on() {
+    let scratch = Scratch::new();
+    let library = "[library]\nname = 'mpi_cpu'\nby_netcheck = true\n[[library.efficiency]]\n\
+                   op = 'all_reduce'\nranks = 4\nhosts = 4\nbytes = [16_000_000]\nvalues = [0.25]";
+    std::fs::create_dir(scratch.path("files")).unwrap();
+    std::fs::write(scratch.path("files/measured"), format!("{NETWORK}{library}")).unwrap();
+    let promised = format!("{}[library]\nfrom = 'measured'", NETWORK.replace("gb_s = 1\n", "gb_s = 2\n"));
+    std::fs::write(scratch.path("files/promised"), promised).unwrap();
+    for (network, time, basis, is_checked) in [
+        ("net.toml", 23_080_000, "link_rates", true),
+        ("files/measured", 4 * 23_080_000, "netcheck", true),
+        ("files/promised", 4 * 11_560_000, "given_efficiency", false),
+    ] {
+        let said =
+            scratch.outcome(basis, &format!("{ONE_ALL_REDUCE} --ranks 4 --buckets 1 --network {network}")).text();
+        let found = scratch.summary(basis);
+        let prediction = &found["prediction"];
+        assert_eq!(json!([found["median_iteration_ns"], prediction["basis"]]), json!([time, basis]));
+        assert_eq!(prediction["worst_error"].as_f64() > Some(0.0), is_checked, "{prediction}");
+        assert!(said.contains(&format!("Accuracy:   {}", prediction["note"].as_str().unwrap())), "{said}");
+    }
+}
+
 /// The recipe of docs/simulate.md, with one simulated network as the cluster.
 #[test]
 fn a_network_file_made_from_two_runs_foretells_the_others() {
@@ -225,7 +333,25 @@ fn what_cannot_be_simulated_is_refused_before_a_folder_is_made() {
     let scratch = Scratch::new();
     std::fs::write(scratch.path("stopped.toml"), NETWORK.replace("= 100", "= 0")).unwrap();
     std::fs::write(scratch.path("bits.toml"), NETWORK.replace("gb_s = 100", "gbps = 100")).unwrap();
+    let curve = "[library]\nname = 'nccl'\n[[library.efficiency]]\nop = 'all_reduce'\nranks = 2\nhosts = 2\nbytes = [8, 16]\nvalues";
+    for (name, more) in [
+        ("percent", &*format!("{curve} = [80, 90]")),
+        ("short", &format!("{curve} = [0.8]")),
+        ("empty", "[switches]\nhosts = 0\nuplink_gb_s = 1"),
+        ("nobody", "[[slow_links]]\nbandwidth_gb_s = 1"),
+        ("itself", "[library]\nfrom = 'itself'"),
+    ] {
+        std::fs::write(scratch.path(name), format!("{NETWORK}{more}")).unwrap();
+    }
     for (words, status, cause) in [
+        ("dp --ranks 2 --network percent", 1, "all_reduce on 2 ranks needs `values` from"),
+        ("dp --ranks 2 --network short", 1, "as many `values` as `bytes`"),
+        ("dp --ranks 2 --network empty", 1, "`switches.hosts` is 0"),
+        ("dp --ranks 2 --network nobody", 1, "needs a host as `from`"),
+        ("dp --ranks 2 --network itself", 1, "lists no efficiency"),
+        ("dp --ranks 2 --runs 1000000000", 1, "at most 10000000 iterations"),
+        ("dp --ranks 4096 --runs 1000000", 1, "--runs is 1000000"),
+        ("dp --ranks 2 --forward-ms 1 --min-time 1000000", 1, "lower --min-time"),
         ("dp --ranks 16 --inject host=2,bandwidth=0.5", 2, "the job has 2 hosts"),
         ("dp --ranks 8 --inject host=0,bandwidth=0.5", 2, "--ranks-per-node"),
         ("dp --ranks 16 --inject host=0,bandwidth=0.5 --network ideal", 2, "infinite"),

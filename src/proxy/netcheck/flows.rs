@@ -119,7 +119,7 @@ impl Fabric for FlowRunner<'_, '_> {
     }
 }
 
-fn message(sends: bool, peer: Rank, elements: u64) -> Traffic {
+pub fn message(sends: bool, peer: Rank, elements: u64) -> Traffic {
     Traffic::Exchange { peer, send: if sends { elements } else { 0 }, recv: if sends { 0 } else { elements } }
 }
 

@@ -42,6 +42,27 @@ impl HostRanks {
         self.0.iter().find_map(|(_, ranks)| ranks.first_chunk().copied())
     }
 
+    pub fn two_on_two_hosts(&self) -> Option<[Rank; 2]> {
+        self.0.raw.first_chunk().map(|hosts| hosts.each_ref().map(|(_, ranks)| ranks[0]))
+    }
+
+    /// A network file counts hosts in the order of their lowest ranks.
+    pub fn number_of(&self, name: &str) -> Option<u32> {
+        let (_, own) = self.0.iter().find(|(known, _)| known == name)?;
+        Some(self.0.iter().filter(|(_, ranks)| ranks[0] < own[0]).count() as u32)
+    }
+
+    /// For each rank, the one that a network file has in its place. `None` where a host has more than the file allows.
+    pub fn numbers_in_file(&self) -> Option<Vec<Rank>> {
+        let (each, mut hosts) = (self.usual_ranks(), Vec::from_iter(self.0.iter().map(|(_, ranks)| ranks)));
+        hosts.sort();
+        let numbered = (0..).zip(&hosts).flat_map(|(host, ranks)| ranks.iter().zip((host * each..).map(Rank)));
+        hosts
+            .iter()
+            .all(|ranks| ranks.len() as u32 <= each)
+            .then(|| BTreeMap::from_iter(numbered).into_values().collect())
+    }
+
     pub fn of_ranks(&self) -> BTreeMap<Rank, String> {
         self.0.iter().flat_map(|(name, ranks)| ranks.iter().map(|&rank| (rank, name.clone()))).collect()
     }

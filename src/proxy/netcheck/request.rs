@@ -3,9 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value};
 
-use super::transfers::{ELEMENT, MAX_CALLS, program_of};
+use super::transfers::{ELEMENT, group_through, largest_round};
 use crate::fabric::topology::LeafSwitches;
-use crate::program::{Program, ProgramSource, Traffic};
+use crate::program::{Program, ProgramSource};
 use crate::proxy::settings::ProxySettings;
 use crate::results::Job;
 use crate::sets::distinct;
@@ -53,7 +53,6 @@ impl CheckRequest {
     }
 }
 
-/// It is never run. A backend that is opened for it has the buffers, the events and the connection for any other.
 struct LargestRound {
     ranks: u32,
     bytes: u64,
@@ -69,7 +68,7 @@ impl ProgramSource for LargestRound {
     }
 
     fn program(&self, _: Rank) -> Program {
-        program_of(self.ranks, vec![Traffic::AllReduce(self.bytes / ELEMENT); MAX_CALLS])
+        largest_round(group_through(Rank::ROOT, 1, self.ranks), self.bytes)
     }
 
     fn describe_layout(&self) -> String {

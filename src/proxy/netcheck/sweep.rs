@@ -1,17 +1,13 @@
 //! Each collective over sizes, on all ranks.
 
 use super::request::CheckRequest;
-use super::transfers::{ELEMENT, MAX_CALLS, Transfers};
-use crate::program::Traffic;
+use super::transfers::{MAX_CALLS, MIN_CALLS, Transfers, collective};
 use crate::proxy::console;
 use crate::report::network::{nccl_tests, sweep_table};
 use crate::text::some_of;
 use crate::trace::WarningKind;
 use crate::trace::network::{NetworkVerdict, SweepRow};
 use crate::units::{Bytes, Nanos, OpKind, Rank};
-
-/// One call may end before its data has left, and the next then waits for that.
-const MIN_CALLS: usize = 2;
 
 /// All ranks call this together. Says whether it got to the end.
 pub fn run(transfers: &mut Transfers<'_>, request: &CheckRequest) -> bool {
@@ -30,7 +26,7 @@ pub fn run(transfers: &mut Transfers<'_>, request: &CheckRequest) -> bool {
         }
         transfers.recorder.summary(|builder| {
             match sweep.as_nccl_tests {
-                true => console::verbatim(&nccl_tests(op, &rows, world.size())),
+                true => console::verbatim(&nccl_tests(op, &rows, &builder.summary_mut().ranks)),
                 false => console::result(&format!("\n{}", sweep_table(&rows))),
             }
             builder.summary_mut().network.get_or_insert_default().sweep.append(&mut rows);
@@ -50,12 +46,7 @@ fn measure(transfers: &mut Transfers<'_>, op: OpKind, bytes: u64, length: Nanos)
         world.max(&[time.0], &mut slowest);
         Nanos(slowest[0].max(1))
     };
-    let call = match op {
-        OpKind::AllGather => Traffic::AllGather(bytes / ELEMENT),
-        OpKind::ReduceScatter => Traffic::ReduceScatter(bytes / ELEMENT),
-        OpKind::AllToAll => Traffic::AllToAll(bytes / ELEMENT),
-        _ => Traffic::AllReduce(bytes / ELEMENT),
-    };
+    let call = collective(op, bytes);
     let are_right = world.gather(&transfers.verify(call.clone()));
     let wrong = Vec::from_iter((0..).map(Rank).zip(are_right).filter(|(_, is_right)| !is_right).map(|(rank, _)| rank));
     if !wrong.is_empty() {
