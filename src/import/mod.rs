@@ -11,4 +11,5 @@ mod profile;
 
 pub use self::find::is_input;
 pub use self::formats::native;
+pub use self::formats::otf2::is_our_otf2;
 pub use self::inputs::{Imported, Inputs};

@@ -84,10 +84,8 @@ impl Plan {
         let is_sane = |time: &Nanos| (Nanos::ZERO..=MAX_TIME).contains(time);
         ensure!(one.ns.iter().chain(&one.healed_ns).all(is_sane), "its time is not from 0 to {MAX_TIME:#}");
         let Some(comm) = &one.comm else {
-            return Ok(ensure!(
-                one.stream == 0 && one.ns.is_some() && !one.overlaps,
-                "compute takes `ns`, on stream 0"
-            ));
+            ensure!(one.stream == 0 && one.ns.is_some() && !one.overlaps, "compute takes `ns`, on stream 0");
+            return Ok(());
         };
         ensure!(one.stream > 0, "stream 0 is for compute");
         ensure!(one.ns.is_some() == self.profile.is_some(), "a transfer has `ns` just where the plan is of a profile");
@@ -107,7 +105,8 @@ impl Plan {
                     && (1..=MAX_ELEMENTS).contains(&send.max(recv))
             }
         };
-        Ok(ensure!(is_sound, "its size, type or peer does not fit its operation and group"))
+        ensure!(is_sound, "its size, type or peer does not fit its operation and group");
+        Ok(())
     }
 
     /// The rule for a `Program`, and that members agree on what they send.

@@ -120,6 +120,9 @@ fn our_export_reads_back_to_the_same_findings() {
         run(&format!("export {} --format otf2 -o archive", input.display()));
         assert_eq!((answer(&archive), &answer(input)[3]), (answer(input), &json!("straggler")));
     }
+    let onto_itself =
+        skewbench().args(["export", "archive", "--format", "otf2", "-o", "archive"]).current_dir(&folder).output();
+    assert_eq!(onto_itself.unwrap().status.code(), Some(1));
     for name in ["traces.def", "traces/1.evt"] {
         survives_damage(&archive, &archive.join(name), 20);
     }

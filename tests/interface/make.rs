@@ -23,7 +23,7 @@ const VARIABLES: [(&str, &str, &str, &str); 19] = [
     ("ONECCL_HOME", "/mine", "oneccl", "SKEWBENCH_ONECCL_HOME=/mine"),
     ("RCCL_HOME", "/mine", "rccl", "SKEWBENCH_RCCL_HOME=/mine"),
     ("ROCM_HOME", "/mine", "rccl", "SKEWBENCH_ROCM_HOME=/mine"),
-    ("WITH_ENERGY_PROFILER_<config>", "0", "mpi_cpu", "netcheck,parquet"),
+    ("WITH_ENERGY_PROFILER_<config>", "0", "mpi_cpu", "replay,parquet"),
     ("WITH_NVML_<config>", "1", "mpi_cpu", ",nvml"),
     ("WITH_OTF2_<config>", "1", "mpi_cpu", ",otf2"),
     ("WITH_PARQUET_<config>", "0", "mpi_cpu", ",energy\n"),

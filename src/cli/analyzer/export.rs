@@ -74,8 +74,18 @@ fn check_flags(args: &Args) -> Result<()> {
 }
 
 /// Any recording is spared, given or not: `-o *.trace` takes the first input for the output.
-fn spare_inputs(destination: &Destination) -> Result<()> {
+/// An earlier export is no recording, and is spared only if it is among the `inputs`.
+fn spare_inputs(destination: &Destination, inputs: &[PathBuf]) -> Result<()> {
+    let inputs = Vec::from_iter(inputs.iter().filter_map(|input| input.canonicalize().ok()));
+    let is_read = |target: &Path| {
+        target
+            .canonicalize()
+            .is_ok_and(|own| own.ancestors().take(2).any(|path| inputs.iter().any(|input| input == path)))
+    };
     for target in destination.targets().filter(|target| target.is_file()) {
+        if import::is_our_otf2(&target) && !is_read(&target) {
+            continue;
+        }
         ensure!(
             !import::is_input(&target) && !Plan::is_at(&target) && !target.ends_with(Summary::FILE),
             "{} is part of a recorded run, and an export never overwrites an input; give another -o",
@@ -96,7 +106,7 @@ fn export_step(args: &Args) -> Result<Vec<PathBuf>> {
     let replay = Replay::new(plan, false, None)?;
     replay.require_sizes()?;
     let export = ChakraExport::new(&replay, &args.out)?;
-    spare_inputs(&export.destination)?;
+    spare_inputs(&export.destination, &args.input.paths)?;
     export.write()?;
     output::warn(&[warnings, replay.warnings()].concat());
     Ok(export.paths_to_give().into())
@@ -104,7 +114,7 @@ fn export_step(args: &Args) -> Result<Vec<PathBuf>> {
 
 fn export_events(args: &Args) -> Result<Vec<PathBuf>> {
     let (period, plan) = (args.period.span()?, ExportPlan::new(args.format, &args.out, args.table)?);
-    spare_inputs(&plan.destination)?;
+    spare_inputs(&plan.destination, &args.input.paths)?;
     let timeline = args.input.load()?;
     let mut findings = analysis::analyze(&timeline, Options::listing_none(period))?;
     let wants_rails = args.table.is_some_and(Table::is_of_rails);

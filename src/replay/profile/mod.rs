@@ -93,7 +93,8 @@ fn check_whole(timeline: &Timeline) -> Result<()> {
         bail!("a replay needs the whole job, and {} are not that: {}", files(), omission.warning().message);
     }
     let is_numbered = timeline.tracks.iter().zip(0..).all(|(track, number)| track.rank.0 == number);
-    Ok(ensure!(is_numbered && timeline.tracks.len() > 1, "a replay needs every rank's file, and has only {}", files()))
+    ensure!(is_numbered && timeline.tracks.len() > 1, "a replay needs every rank's file, and has only {}", files());
+    Ok(())
 }
 
 fn facts(timeline: &Timeline, findings: &Findings, step: &TypicalStep<'_>, sent: &[SentCollective]) -> ProfileFacts {

@@ -1,6 +1,8 @@
 //! What an archive says of its ranks, regions and communicators, and of each location's own ids and clock.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +19,9 @@ const SUBSTRATE_POSIX: u8 = 1;
 const COMPRESSION_NONE: u8 = 1;
 /// The format allows none smaller.
 const MIN_CHUNK_BYTES: u64 = 256 << 10;
+pub const ANCHOR_MARK: &[u8] = b"\x03\x42OTF2\0";
+/// All that is needed of it comes first.
+const MAX_ANCHOR_BYTES: u64 = 1 << 16;
 /// The mark, and five bytes of versions.
 const ANCHOR_START_BYTES: usize = 12;
 
@@ -30,8 +35,11 @@ pub struct Anchor {
 
 impl Anchor {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path)?;
-        let mut fields = RecordFields(bytes.get(ANCHOR_START_BYTES..).unwrap_or_default());
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_ANCHOR_BYTES).read_to_end(&mut bytes)?;
+        let mut fields = RecordFields(
+            bytes.get(ANCHOR_START_BYTES..).filter(|_| bytes.starts_with(ANCHOR_MARK)).unwrap_or_default(),
+        );
         let mut read = || {
             let chunks = [fields.full()?, fields.full()?];
             let storage = [fields.byte()?, fields.byte()?];

@@ -12,6 +12,7 @@ use std::path::Path;
 
 use memchr::memmem;
 
+use self::definitions::{ANCHOR_MARK, Anchor};
 use self::location::LocationEvents;
 use crate::import::format::{Importer, InputFormat};
 use crate::trace::Omission;
@@ -21,7 +22,7 @@ use crate::units::Rank;
 pub static ARCHIVE: InputFormat = InputFormat {
     noun: "an OTF2 archive",
     listed_as: "an OTF2 archive",
-    recognise: |_, head| head.strip_prefix(&records::CHUNK_START).is_some_and(|rest| rest.starts_with(b"OTF2\0")),
+    recognise: |_, head| head.starts_with(ANCHOR_MARK),
     importer: Importer::Unmatched(|files| archive::with_open(files, program::recording)),
     reads_compressed: false,
     how_to_capture: "it has no MPI message or collective. Record a program of 2 ranks or more with MPI's calls on",
@@ -32,6 +33,11 @@ pub static EXPORT: InputFormat = InputFormat {
     importer: Importer::Matched(|files| archive::with_open(files, exported::timeline)),
     ..ARCHIVE
 };
+
+/// Whether `path` is the anchor file of an export, of any release.
+pub fn is_our_otf2(path: &Path) -> bool {
+    Anchor::read(path).is_ok_and(|anchor| anchor.creator.starts_with("skewbench "))
+}
 
 /// Whether `path` is the definitions or the folder of the archive whose anchor file is `anchor`.
 pub fn is_part_of(path: &Path, anchor: &Path) -> bool {

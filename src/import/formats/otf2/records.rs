@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::import::profile::limits::check_size;
 
 /// A chunk's header, and the mark of little-endian numbers.
-pub const CHUNK_START: [u8; 2] = [3, 0x42];
+const CHUNK_START: [u8; 2] = [3, 0x42];
 /// With the numbers of its first and last records.
 const CHUNK_HEADER_BYTES: usize = 18;
 const END_OF_CHUNK: u8 = 0;
