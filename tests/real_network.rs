@@ -123,3 +123,33 @@ fn netchecks_file_foretells_real_runs_and_a_promise_is_held_against_them() {
         assert_eq!(compared.code, Some(code), "{compared:#?}");
     }
 }
+
+#[test]
+#[ignore = "needs make test-real, and permission for network namespaces"]
+fn a_real_jobs_profile_foretells_its_step_at_a_quarter_of_the_rate() {
+    let root = env!("CARGO_MANIFEST_DIR");
+    let train = |rate: u32| {
+        let scratch = Scratch::new();
+        let script = format!(
+            "RANK=$OMPI_COMM_WORLD_RANK WORLD_SIZE=2 MASTER_ADDR=h0 MASTER_PORT=29500 GLOO_SOCKET_IFNAME=wire \
+             OMP_NUM_THREADS=1 exec '{root}/target/pytorch/bin/python' '{root}/examples/train.py' --steps 5"
+        );
+        let links = format!("{rate}:{rate} {rate}:{rate} -- sh -c");
+        let printed = run(scratch.alone(&format!("{root}/tests/hosts.sh"), &links).arg(script)).succeeded().stdout;
+        let seconds: f64 = printed.split_once("mean step: ").unwrap().1.split(' ').next().unwrap().parse().unwrap();
+        (scratch, seconds)
+    };
+    let ((profiled, fast), (_, slow)) = (train(40), train(10));
+    // Of a frame's 1,514 bytes, 1,448 are data.
+    let link = format!("{{ latency_us = 50, bandwidth_gb_s = {} }}", 0.00125 * 1448.0 / 1514.0);
+    std::fs::write(
+        profiled.path("slow.toml"),
+        format!("ranks_per_node = 1\nwithin_host = {link}\nbetween_hosts = {link}"),
+    )
+    .unwrap();
+    run(&mut profiled
+        .alone(env!("CARGO_BIN_EXE_skewbench"), "simulate replay --profile traces --network slow.toml --out told"))
+    .succeeded();
+    let told = profiled.summary("told")["median_iteration_ns"].as_f64().unwrap() / 1e9;
+    assert!(slow > 2.0 * fast && (told / slow - 1.0).abs() < 0.1, "{told} s, for {slow} s from {fast} s");
+}

@@ -8,6 +8,8 @@ use crate::trace::summary::{Prediction, PredictionBasis};
 /// The median and the worst error of an iteration's time, over those runs.
 const WITH_NETCHECK: [f64; 2] = [0.0634, 0.2825];
 const WITH_LINKS_ALONE: [f64; 2] = [0.2448, 0.6437];
+/// The same for replays of jobs on Gloo, whose rings do reach the links' rate.
+const OF_GLOO_REPLAYS: [f64; 2] = [0.0225, 0.0644];
 /// Even if so much of the transfers took twice as long, that would add no more than a usual error.
 const MAX_UNMEASURED_SHARE: f64 = 0.05;
 
@@ -34,7 +36,14 @@ pub fn prediction(network: &Network, totals: TransferTotals) -> Prediction {
     let (with_netcheck, with_links) = (was_off_by(WITH_NETCHECK), was_off_by(WITH_LINKS_ALONE));
     let (basis, errors, note) = if totals.has_recorded && totals.modelled_ns == 0.0 {
         (PredictionBasis::Recorded, None, "transfers take their recorded times, not a network's".to_owned())
-    } else if let Some(used) = &library.replaced_by {
+    } else if library.replaced_by.as_deref() == Some("gloo") {
+        let [median, worst] = OF_GLOO_REPLAYS.map(percent);
+        let note = format!(
+            "rings at the links' rates. Real jobs on Gloo were predicted to {median} at the median and {worst} at worst, \
+             on links of up to 200 Mbit/s. On much faster ones, Gloo is held back by its cores"
+        );
+        (PredictionBasis::LinkRates, Some(OF_GLOO_REPLAYS), note)
+    } else if let Some(used) = library.replaced_by.as_ref().filter(|_| !name.is_empty()) {
         let note = format!("rings at the links' rates, since the file is for {name} and not {used}. That {with_links}");
         (PredictionBasis::LinkRates, Some(WITH_LINKS_ALONE), note)
     } else if library.efficiency.is_empty() {

@@ -144,7 +144,7 @@ impl Network {
 
     /// The network as a job on `library` finds it: what was measured with another library says nothing of this one.
     pub fn for_library(mut self, library: &str) -> Self {
-        self.library = self.library.map(|measured| measured.kept_for(library));
+        self.library = Some(self.library.unwrap_or_default().kept_for(library));
         self
     }
 

@@ -152,13 +152,13 @@ fn read(path: &Path) -> Result<(Vec<LogLine>, Option<Omission>)> {
 }
 
 /// A rank's host and process, and which of that process's GPUs it is.
-type RankPlace<'a> = (&'a str, u32, u32);
+type LoggedRank<'a> = (&'a str, u32, u32);
 
 /// Each rank's file, and its lines in order of series and number.
 fn by_rank<'a>(
     files: &'a [PathBuf],
     logs: &'a [Vec<LogLine>],
-) -> BTreeMap<RankPlace<'a>, (&'a PathBuf, Vec<&'a LogLine>)> {
+) -> BTreeMap<LoggedRank<'a>, (&'a PathBuf, Vec<&'a LogLine>)> {
     let communicator = |line: &'a LogLine| (&*line.metadata.hostname, line.metadata.pid, &*line.header.id);
     let mut own_ranks = BTreeMap::<_, BTreeSet<u32>>::new();
     logs.iter()

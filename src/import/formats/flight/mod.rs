@@ -146,6 +146,7 @@ impl JobDumps {
         });
         let events = Vec::from_iter(of_dumps);
         let (ends, mut is_listed) = (durations::common_ends(&events), vec![false; self.flight.groups.len()]);
+        let origin = ends.earliest();
         let profiles = self.flight.dumps.iter().zip(&self.timed).zip(&events).map(|((dump, (file, _)), events)| {
             let mut record = RecordBuilder::default();
             // A rank without times keeps its place by this.
@@ -161,11 +162,11 @@ impl JobDumps {
                 file: file.clone(),
                 world_size: Some(self.flight.world_size),
                 records: vec![record],
-                origin: ends.earliest(),
+                origin,
                 ..Profile::default()
             }
         });
-        (profiles.collect(), ends.earliest().is_some())
+        (profiles.collect(), origin.is_some())
     }
 
     /// One mention of a group's ranks is enough, and a large job has many.
