@@ -6,6 +6,30 @@ fn main() {
     link_mpi_gpu_library();
     #[cfg(feature = "otf2")]
     link_otf2();
+    #[cfg(feature = "record")]
+    compile_recorder();
+}
+
+/// `skewbench` carries the library within it, since `cargo install` installs nothing but binaries. It is optimised in
+/// every profile, as its time is part of what it measures.
+#[cfg(feature = "record")]
+fn compile_recorder() {
+    let variable = |name| std::env::var(name).expect("Cargo sets it");
+    println!("cargo::rerun-if-changed=recorder/src");
+    let mut rustc = std::process::Command::new(variable("RUSTC"));
+    rustc.args([
+        "recorder/src/lib.rs",
+        "--crate-name=recorder",
+        "--crate-type=cdylib",
+        "--edition=2024",
+        "--cfg=preload",
+    ]);
+    rustc.args(["-Copt-level=3", "-Clto", "-Cforce-frame-pointers=yes", "-Cstrip=symbols"]);
+    rustc.args(["--target", &variable("TARGET"), "--out-dir", &variable("OUT_DIR")]);
+    rustc.args(std::env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    if !rustc.status().is_ok_and(|status| status.success()) {
+        println!("cargo::error=the library of `skewbench record` did not compile. Leave out the feature `record`");
+    }
 }
 
 /// Version 3.0 changed the arguments of several functions that we call.

@@ -26,6 +26,8 @@ mod program;
 mod proxy;
 #[cfg(feature = "python")]
 mod python;
+#[cfg(feature = "record")]
+mod record;
 mod replay;
 mod report;
 mod results;

@@ -12,7 +12,7 @@ type Module = Vec<String>;
 const SHARED: [&str; 6] = ["ids", "numbering", "sets", "stats", "text", "units"];
 
 /// What else each may.
-const LAYERS: [(&str, &[&str]); 18] = [
+const LAYERS: [(&str, &[&str]); 19] = [
     ("program", &[]),
     ("workload", &["program"]),
     ("trace", &[]),
@@ -36,6 +36,7 @@ const LAYERS: [(&str, &[&str]); 18] = [
             "executor",
         ],
     ),
+    ("record", &["trace", "analysis", "energy", "results", "backend", "proxy"]),
     ("python", &["load", "trace", "analysis", "report"]),
 ];
 

@@ -4,9 +4,16 @@
 
 use crate::units::{Nanos, OpKind, Span};
 
-/// The kinds that get a power of their own.
-pub const KINDS: [OpKind; 6] =
-    [OpKind::Compute, OpKind::AllReduce, OpKind::AllGather, OpKind::ReduceScatter, OpKind::AllToAll, OpKind::SendRecv];
+/// The kinds that get a power of their own. The last stands for all other calls of a recorded program.
+pub const KINDS: [OpKind; 7] = [
+    OpKind::Compute,
+    OpKind::AllReduce,
+    OpKind::AllGather,
+    OpKind::ReduceScatter,
+    OpKind::AllToAll,
+    OpKind::SendRecv,
+    OpKind::Unknown,
+];
 
 const FIRST_WIDTH: Nanos = Nanos::millis(1);
 /// After so many bins, their width doubles.
@@ -89,7 +96,7 @@ mod tests {
         }
         activity.add_measured(OpKind::Recv, Span { start: Nanos(1000), end });
         assert_eq!(activity.bins.iter().map(|bin| bin[5]).sum::<u64>(), end.0 as u64 - 1000);
-        assert_eq!(activity.measured, [0, 0, 0, 0, 0, end.0 as u64 - 1000]);
+        assert_eq!(activity.measured, [0, 0, 0, 0, 0, end.0 as u64 - 1000, 0]);
         activity.add_measured(OpKind::Compute, Span::ALWAYS);
         assert!(activity.bins.len() < 1 << 20);
     }

@@ -7,7 +7,7 @@ pub const TERMS: usize = 1 + KINDS.len();
 pub type Terms = [f64; TERMS];
 
 /// A set of terms, one bit for each.
-pub type TermSet = u8;
+pub type TermSet = u16;
 pub const ALL: TermSet = (1 << TERMS) - 1;
 pub const IDLE: TermSet = 1;
 

@@ -2,6 +2,7 @@
 
 pub mod activity;
 mod attribute;
+mod calls;
 pub mod coverage;
 mod least_squares;
 mod meter_fit;

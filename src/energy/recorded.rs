@@ -5,14 +5,15 @@ use rayon::prelude::*;
 
 use super::activity::ActivityBins;
 use super::attribute::{Energy, attribute};
+use super::calls;
 use super::meter_fit::{FittedMeter, fit_meters};
 use super::metered::{MeasuredIterations, Metered};
 use crate::import::Inputs;
 use crate::import::native::{file_of, incomplete, missing, open_run};
-use crate::trace::native::{EnergyRecord, Layout, MeterRecord, Repetitions, Sequence, Tick, TraceFile};
+use crate::trace::native::{EnergyRecord, Layout, MeterRecord, RECORDED, Repetitions, Sequence, Tick, TraceFile};
 use crate::units::{Nanos, Span};
 
-/// `None` unless `inputs` are of a proxy's run with `--energy`.
+/// `None` unless `inputs` are of a run with `--energy`.
 pub fn load(inputs: &Inputs) -> Result<Option<Energy>> {
     let Some(paths) = inputs.native_files() else { return Ok(None) };
     let (files, mut caveats) = inputs.in_users_terms(open_run(paths, TraceFile::open))?;
@@ -34,6 +35,9 @@ struct EnergyRun<'a> {
 
 impl<'a> EnergyRun<'a> {
     fn of(files: &'a [TraceFile]) -> Result<Self> {
+        if files[0].header.mode == RECORDED {
+            return Ok(Self { files, slowest: Vec::new() });
+        }
         let shortest = files.iter().min_by_key(|file| file.iterations).expect("a run has files");
         ensure!(
             shortest.iterations > 0,
@@ -61,6 +65,10 @@ impl<'a> EnergyRun<'a> {
 
     /// The ranks of one meter are on one host, so their times need no aligning.
     fn metered(&self, reader: &TraceFile, meters: Vec<(MeterRecord, Vec<Tick>)>) -> Result<Metered> {
+        let served: Vec<&TraceFile> = meters[0].0.ranks.iter().filter_map(|&rank| file_of(self.files, rank)).collect();
+        if reader.header.mode == RECORDED {
+            return calls::metered(reader, &served, meters);
+        }
         let mut iterations = MeasuredIterations::default();
         each_iteration(reader, self.slowest.len(), |_, whole, _| {
             iterations.add(whole.start, self.slowest[iterations.count as usize]);
@@ -68,7 +76,6 @@ impl<'a> EnergyRun<'a> {
         let mut start = iterations.span.start;
         each_record(reader, |record| start = record.unmeasured.iter().map(|s| s.start_ns).fold(start, Nanos::min))?;
         let mut activity = ActivityBins::starting_at(start);
-        let served: Vec<&TraceFile> = meters[0].0.ranks.iter().filter_map(|&rank| file_of(self.files, rank)).collect();
         for file in &served {
             each_record(file, |record| {
                 record

@@ -46,6 +46,12 @@ impl Launcher {
             .filter(|launcher| launcher.size > 1)
     }
 
+    /// Whether this is rank 0, or alone. It needs no MPI.
+    #[cfg(feature = "record")]
+    pub fn is_first() -> bool {
+        Self::detect().is_none_or(|launcher| launcher.rank == 0)
+    }
+
     /// Under another MPI's launcher, every rank starts as a job of one.
     pub fn check(&self, world: &World) -> Result<(), Stopped> {
         let Self { variable, size, rank } = *self;

@@ -1,7 +1,7 @@
 //! A proxy from start to end: check, set up, measure, report.
 
 mod agreement;
-mod console;
+pub mod console;
 mod energy;
 mod environment;
 mod exchange;
@@ -33,6 +33,8 @@ use self::recorder::RunRecorder;
 pub use self::settings::ProxySettings;
 use self::setup::Proxy;
 use self::watchdog::Phase;
+#[cfg(feature = "record")]
+pub use self::{launcher::Launcher, machine::clock_identity, watchdog::hang_text};
 use crate::backend::World;
 use crate::results;
 use crate::results::Job;

@@ -3,8 +3,11 @@
 use std::io::{Result, Write};
 
 use crate::text::{counted, printable, table};
-use crate::trace::RunInfo;
+use crate::trace::{LoopInfo, RunInfo};
 use crate::units::Bytes;
+
+/// Of the loops that stand side by side, only so many are shown: those with most calls.
+const MAX_LOOPS: usize = 8;
 
 pub fn text(out: &mut impl Write, info: &RunInfo) -> Result<()> {
     let more_ranks = info.world_size.filter(|&size| size as usize != info.ranks);
@@ -18,6 +21,10 @@ pub fn text(out: &mut impl Write, info: &RunInfo) -> Result<()> {
     }
     let each = info.file_bytes as f64 / info.operations.max(1) as f64;
     let size = Bytes(info.file_bytes);
+    if let Some(loops) = &info.loops {
+        writeln!(out, "Calls:      {}, in {size} ({each:.1} bytes each)", info.operations)?;
+        return calls(out, info, loops);
+    }
     writeln!(out, "Operations: {}, compute included, in {size} ({each:.1} bytes each)", info.operations)?;
     if info.traffic.is_empty() {
         return Ok(());
@@ -26,4 +33,27 @@ pub fn text(out: &mut impl Write, info: &RunInfo) -> Result<()> {
     let rows = info.traffic.iter().map(|total| vec![total.name.clone(), total.count.to_string(), size(total.bytes)]);
     let over = if info.is_per_iteration { "in one iteration" } else { "in all" };
     writeln!(out, "\nRank {}, {over}:\n{}", info.first_rank, table(&["operation", "count", "size"], 1, rows))
+}
+
+fn calls(out: &mut impl Write, info: &RunInfo, loops: &[LoopInfo]) -> Result<()> {
+    let rows = info.traffic.iter().map(|total| vec![printable(&total.name).into_owned(), total.count.to_string()]);
+    writeln!(out, "\nRank {}, in all:\n{}", info.first_rank, table(&["function", "calls"], 1, rows))?;
+    writeln!(out, "\nIts loops:{}", if loops.is_empty() { " none" } else { "" })?;
+    nested(out, loops, 1)
+}
+
+fn nested(out: &mut impl Write, loops: &[LoopInfo], depth: usize) -> Result<()> {
+    let (mut shown, indent) = (Vec::from_iter(loops.iter().enumerate()), "  ".repeat(depth));
+    shown.sort_by_key(|(_, one)| std::cmp::Reverse(one.count * one.calls));
+    shown.truncate(MAX_LOOPS);
+    shown.sort_by_key(|&(place, _)| place);
+    for (_, LoopInfo { count, calls, first_call, thread, loops }) in shown {
+        let thread = if depth == 1 && *thread > 0 { format!(", in thread {thread}") } else { String::new() };
+        writeln!(out, "{indent}{count} x {}, from {}{thread}", counted(*calls, "call"), printable(first_call))?;
+        nested(out, loops, depth + 1)?;
+    }
+    if loops.len() > MAX_LOOPS {
+        writeln!(out, "{indent}and {}, which --json lists", counted(loops.len() - MAX_LOOPS, "smaller loop"))?;
+    }
+    Ok(())
 }

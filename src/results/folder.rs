@@ -16,10 +16,14 @@ fn unusable(folder: &Path) -> String {
     format!("cannot write to {} (choose another --out)", folder.display())
 }
 
-/// Creates `skewbench-MODE-TIME` here, numbered if another run began in the same second.
+/// `skewbench-MODE-TIME`.
+pub fn default_name(mode: &str, began: SystemTime) -> String {
+    format!("skewbench-{mode}-{}", humantime::format_rfc3339_seconds(began).to_string().replace(['-', ':'], ""))
+}
+
+/// Creates a folder of the default name here, numbered if another run began in the same second.
 pub fn create_default(mode: &str) -> Result<PathBuf> {
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
-    let stem = format!("skewbench-{mode}-{time}");
+    let stem = default_name(mode, SystemTime::now());
     let (mut folder, mut number) = (PathBuf::from(&stem), 1);
     loop {
         match std::fs::create_dir(&folder) {
@@ -38,7 +42,7 @@ pub fn check_unused(folder: &Path) -> Result<()> {
     }
 }
 
-fn create(folder: &Path) -> Result<()> {
+pub fn create(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| unusable(folder))
 }
 

@@ -27,7 +27,7 @@ pub use event::{Event, Op, OpMetadata, RecordedEvent};
 pub use host_spans::{HostSpan, HostSpans};
 pub use job::{Capabilities, ComputeRecord, JobInfo, MIN_GPU_STEP, StepSource};
 pub use recording::{Communicator, RecordedTrack, RecordedTracks, Recording};
-pub use run_info::{RunInfo, TrafficTotal};
+pub use run_info::{LoopInfo, RunInfo, TrafficTotal};
 pub use timeline::{Chunks, EventSource, Events, Group, MatchQueue, Timeline, Track, Tracks};
 pub use track::{Hosts, Process, StepMark, TrackOf, TracksOf};
 pub use warning::{Warning, WarningKind};

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::job::StepSource;
+use super::native::{Repeat, ThreadStructure};
 use super::timeline::Timeline;
 use super::warning::Warning;
 use crate::units::Rank;
@@ -33,7 +34,32 @@ pub struct RunInfo {
     pub first_rank: Rank,
     /// The first rank's: in one iteration of a proxy, or in the whole of a profile.
     pub traffic: Vec<TrafficTotal>,
+    /// The first rank's outermost, if it is of a recorded program. `operations` and `traffic` then count its calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loops: Option<Vec<LoopInfo>>,
     pub warnings: Vec<Warning>,
+}
+
+#[derive(Serialize)]
+pub struct LoopInfo {
+    pub count: u64,
+    /// In one pass, with those of inner loops.
+    pub calls: u64,
+    pub first_call: String,
+    pub thread: u32,
+    pub loops: Vec<LoopInfo>,
+}
+
+impl LoopInfo {
+    pub fn among(repeats: &[Repeat], structure: &ThreadStructure, thread: u32) -> Vec<Self> {
+        Vec::from_iter(repeats.iter().filter(|repeat| repeat.1 > 1).map(|&Repeat(symbol, count)| Self {
+            count,
+            calls: structure.calls_in(symbol),
+            first_call: structure.first_call(symbol).function.clone(),
+            thread,
+            loops: Self::among(structure.body(symbol), structure, thread),
+        }))
+    }
 }
 
 #[derive(Serialize)]
@@ -77,6 +103,7 @@ impl RunInfo {
             file_bytes: files.into_iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum(),
             first_rank: first.rank,
             traffic: TrafficTotal::by_name(ops.map(|op| (timeline.names.get(op.name), op.bytes))),
+            loops: None,
             warnings: timeline.warnings.clone(),
         })
     }

@@ -11,7 +11,7 @@ use crate::import::Inputs;
 use crate::report;
 use crate::text::path_list;
 
-/// Estimate the energy of each kind of operation, in a proxy's run with --energy
+/// Estimate the energy of each kind of operation, in a run with --energy
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   mpirun -n 8 dp --energy --min-time 10 --out run
@@ -29,7 +29,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let energy = load(&Inputs::find(&args.paths)?)?.with_context(|| {
         let paths = path_list(&args.paths);
-        format!("there are no energy samples in {paths}. Run a proxy with --energy, and give its whole folder")
+        format!(
+            "there are no energy samples in {paths}. Run a proxy or `record` with --energy, and give its whole folder"
+        )
     })?;
     output::warn(&energy.warnings);
     if args.json {

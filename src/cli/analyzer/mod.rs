@@ -14,6 +14,7 @@ mod models;
 mod output;
 mod period;
 mod plan;
+mod record;
 mod report;
 mod simulate;
 mod windows;
@@ -58,6 +59,7 @@ enum AnalyzerCommand {
     Plan(Box<plan::Args>),
     Simulate(Box<simulate::Args>),
     Layouts(Box<layouts::Args>),
+    Record(record::Args),
     Completions(completions::Args),
 }
 
@@ -76,6 +78,7 @@ pub fn main() -> ExitCode {
         AnalyzerCommand::Plan(args) => plan::run(&args),
         AnalyzerCommand::Simulate(args) => simulate::run(&args),
         AnalyzerCommand::Layouts(args) => layouts::run(&args),
+        AnalyzerCommand::Record(args) => record::run(&args),
         AnalyzerCommand::Completions(args) => completions::run(&args),
     };
     let Err(error) = done else { return ExitCode::SUCCESS };

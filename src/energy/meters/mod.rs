@@ -13,7 +13,25 @@ use std::path::{Path, PathBuf};
 
 pub use self::sampler::Sampler;
 use self::source::Meter;
-use crate::trace::native::Part;
+use crate::trace::native::{MeterRecord, Part};
+use crate::units::{Nanos, Rank};
+
+/// Takes each meter with the ranks that it serves, and waits until it has moved. `now` reads those ranks' clock.
+pub fn start<'a>(
+    found: impl Iterator<Item = (Meter, &'a [Rank])>,
+    host: &str,
+    now: fn() -> Nanos,
+) -> Vec<(MeterRecord, Option<Sampler>)> {
+    // All are started before any is waited for.
+    let begin = |(meter, ranks): (Meter, _)| {
+        (meter.name, meter.part, ranks, meter.source.and_then(|source| Sampler::start(source, now)))
+    };
+    Vec::from_iter(Vec::from_iter(found.map(begin)).into_iter().map(|(name, part, ranks, sampler)| {
+        let sampler = sampler.and_then(Sampler::probe);
+        let failure = sampler.as_ref().err().map(|error| format!("{error:#}"));
+        (MeterRecord { name, host: host.to_owned(), part, ranks: Vec::from(ranks), failure }, sampler.ok())
+    }))
+}
 
 /// Those of the processors and their memory. Where there are none, one that says why.
 pub fn of_host() -> Vec<Meter> {

@@ -38,19 +38,8 @@ impl Meters {
         let own_gpu = sharers(&gpus[world.local_rank() as usize]);
         let of_host = if ranks[0] == world.rank() { meters::of_host() } else { Vec::new() };
         let of_gpu = gpu.filter(|_| own_gpu[0] == world.rank()).map(|gpu| meters::of_gpu(&gpu.bus_id, &gpu.runtime));
-        let found = of_host.into_iter().map(|meter| (meter, &ranks)).chain(of_gpu.map(|meter| (meter, &own_gpu)));
-        // All are started before any is waited for.
-        let started: Vec<_> = found
-            .map(|(meter, ranks)| {
-                (meter.name, meter.part, ranks, meter.source.and_then(|source| Sampler::start(source, now)))
-            })
-            .collect();
-        let mut own = Vec::new();
-        for (name, part, ranks, sampler) in started {
-            let sampler = sampler.and_then(Sampler::probe);
-            let failure = sampler.as_ref().err().map(|error| format!("{error:#}"));
-            own.push((MeterRecord { name, host: host.to_owned(), part, ranks: ranks.clone(), failure }, sampler.ok()));
-        }
+        let found = of_host.into_iter().map(|meter| (meter, &ranks[..]));
+        let own = meters::start(found.chain(of_gpu.map(|meter| (meter, &own_gpu[..]))), host, now);
         let all = world.gather(&Vec::from_iter(own.iter().map(|(record, _)| record.clone()))).concat();
         agree(world, if world.is_root() { check_some_work(&all, gpu.is_some()) } else { Ok(()) })?;
         Ok(Self { sharing_sets, own, all })

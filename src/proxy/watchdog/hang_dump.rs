@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::analysis::evidence::Hang;
 use crate::analysis::hang::diagnose;
 use crate::backend::process::now;
 use crate::backend::{CallSchedule, roll_call};
@@ -92,13 +93,8 @@ impl HangContext {
             states[rank.0 as usize].iter_mut().for_each(|own| own.state = Some(state.clone()));
         }
         let hang = found(&states);
-        let (words, out) = (report::hang::words(&hang), self.recorder.folder().display());
-        let mut lines = vec![format!("error: {}; what was measured is in {out}", words.headline)];
-        lines.extend(words.details.iter().map(|detail| format!("  {detail}")));
-        if let Some([from, to]) = roll.unanswered.first().filter(|_| hang.culprits.is_empty()) {
-            lines.push(format!("  Rank {from} gets no answer from rank {to} over MPI. Run `netcheck` on these hosts."));
-        }
-        let text = Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n");
+        let unanswered = roll.unanswered.first().filter(|_| hang.culprits.is_empty());
+        let text = hang_text(&hang, self.recorder.folder(), unanswered);
         console::notice(&text);
         // The first exit makes the launcher kill the rest, and another host may know more.
         if hang.culprits.is_empty() && !hang.unseen.is_empty() {
@@ -108,6 +104,17 @@ impl HangContext {
         let _ = std::fs::write(&file, text + "\n");
         exit();
     }
+}
+
+/// For standard error and the hang file. `unanswered` is a rank, and one that it gets no answer from.
+pub fn hang_text(hang: &Hang, folder: &Path, unanswered: Option<&[Rank; 2]>) -> String {
+    let words = report::hang::words(hang);
+    let mut lines = vec![format!("error: {}; what was measured is in {}", words.headline, folder.display())];
+    lines.extend(words.details.iter().map(|detail| format!("  {detail}")));
+    if let Some([from, to]) = unanswered {
+        lines.push(format!("  Rank {from} gets no answer from rank {to} over MPI. Run `netcheck` on these hosts."));
+    }
+    Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
 }
 
 /// Runs no exit handler, since those of a library may wait for the very call that hangs.

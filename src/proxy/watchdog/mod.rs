@@ -5,6 +5,8 @@ mod phase;
 mod timer;
 mod watched;
 
+#[cfg(feature = "record")]
+pub use self::hang_dump::hang_text;
 pub use self::hang_dump::{HangContext, exit};
 pub use self::phase::Phase;
 pub use self::timer::{OnHang, SLACK, Watchdog};

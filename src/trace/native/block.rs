@@ -22,6 +22,8 @@ pub mod kind {
     pub const GPU: u8 = 6;
     pub const HANG: u8 = 7;
     pub const ENERGY: u8 = 8;
+    pub const STRUCTURE: u8 = 9;
+    pub const CALLS: u8 = 10;
 }
 
 const STORED: u8 = 0;
@@ -67,10 +69,13 @@ pub fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Appends a LEB128 integer, zigzagged if its type is signed.
+#[inline]
 pub fn put<N: VarInt>(out: &mut Vec<u8>, value: N) {
-    let mut bytes = [0; 10];
-    let length = value.encode_var(&mut bytes);
-    out.extend_from_slice(&bytes[..length]);
+    // In place, since copying a slice of unknown length is a call, and takes longer than the rest.
+    let before = out.len();
+    out.extend_from_slice(&[0; 10]);
+    let length = value.encode_var(&mut out[before..]);
+    out.truncate(before + length);
 }
 
 pub fn take<N: VarInt>(bytes: &mut &[u8]) -> Result<N> {

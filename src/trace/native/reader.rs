@@ -1,5 +1,6 @@
 //! Opens a trace: its structure at once, and its timestamps on demand.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
@@ -8,9 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::block::{CHECKSUM_BYTES, MAGIC, MAX_BLOCK_BYTES, PREAMBLE_BYTES, VERSION, from_json, kind, take, unframe};
+use super::calls::{self, TimedCall};
 use super::energy::EnergyRecord;
 use super::last_state::{LastState, read_hang};
-use super::records::{Header, Sequence};
+use super::records::{GroupRecord, Header, Sequence};
+use super::structure::{CallRecord, StructureRecord, SymbolId, ThreadStructure};
 use super::times::BlockTotals;
 use crate::trace::clock::ClockSample;
 use crate::units::Nanos;
@@ -45,6 +48,15 @@ pub struct TimesBlock {
     pub sequence: u32,
 }
 
+/// One thread of a recorded program.
+#[derive(Debug, Default)]
+pub struct ThreadRecord {
+    pub structure: ThreadStructure,
+    blocks: Vec<BlockLocation>,
+    /// In those blocks. Where the file is cut short, the structure may have more.
+    timed_calls: u64,
+}
+
 #[derive(Debug)]
 pub struct TraceFile {
     pub path: PathBuf,
@@ -53,8 +65,11 @@ pub struct TraceFile {
     pub clock: Vec<ClockSample>,
     pub blocks: Vec<TimesBlock>,
     pub energy: Vec<BlockLocation>,
+    /// Of a recorded program.
+    pub communicators: Vec<GroupRecord>,
+    pub threads: BTreeMap<u32, ThreadRecord>,
     pub iterations: u64,
-    /// Over all iterations, compute included.
+    /// Over all iterations, compute included. Of a recorded program, its calls.
     pub operations: u64,
     /// Why the file is not the whole record of a finished run.
     pub incomplete: Option<String>,
@@ -84,6 +99,22 @@ impl TraceFile {
     pub fn energy_records(&self) -> impl Iterator<Item = Result<EnergyRecord>> {
         let read = |place: &BlockLocation| from_json(&place.read_body(&self.path)?);
         self.energy.iter().map(move |place| read(place).with_context(|| place.unusable(&self.path)))
+    }
+
+    /// Those of one of `threads`, in order.
+    pub fn each_call(
+        &self,
+        thread: u32,
+        mut visit: impl FnMut(SymbolId, &CallRecord, &TimedCall) -> Result<()>,
+    ) -> Result<()> {
+        let ThreadRecord { structure, blocks, .. } = &self.threads[&thread];
+        let mut order = structure.in_order().map(|(symbol, call)| (call.begins.len(), (symbol, call)));
+        for place in blocks {
+            let visit = |(symbol, call), timed: &TimedCall| visit(symbol, call, timed);
+            let read = place.read_body(&self.path).and_then(|body| calls::decode(&body, || order.next(), visit));
+            read.with_context(|| place.unusable(&self.path))?;
+        }
+        Ok(())
     }
 
     fn begin(path: &Path) -> Result<Option<(Header, BlockReader)>> {
@@ -116,6 +147,8 @@ impl TraceFile {
             clock: Vec::new(),
             blocks: Vec::new(),
             energy: Vec::new(),
+            communicators: Vec::new(),
+            threads: BTreeMap::new(),
             iterations: 0,
             operations: 0,
             incomplete,
@@ -159,6 +192,20 @@ impl TraceFile {
                 let each = self.sequences[totals.sequence as usize].order.len() as u64;
                 self.operations = self.operations.saturating_add(totals.repetitions.saturating_mul(each));
                 self.blocks.push(TimesBlock { place, sequence: totals.sequence });
+                self.incomplete.get_or_insert_with(|| NOT_ENDED.to_owned());
+            }
+            kind::STRUCTURE => {
+                let record: StructureRecord = from_json(body)?;
+                self.communicators.extend_from_slice(&record.communicators);
+                self.threads.entry(record.thread).or_default().structure.add(record, &self.header)?;
+            }
+            kind::CALLS => {
+                let (thread, calls) = calls::totals(&mut body)?;
+                let thread = self.threads.entry(thread).or_default();
+                thread.timed_calls = thread.timed_calls.saturating_add(calls);
+                ensure!(thread.timed_calls == thread.structure.calls(), "its calls are not those of its structure");
+                thread.blocks.push(place);
+                self.operations += calls;
                 self.incomplete.get_or_insert_with(|| NOT_ENDED.to_owned());
             }
             kind::CLOCK => {

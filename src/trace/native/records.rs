@@ -10,6 +10,9 @@ use crate::units::{Dtype, Nanos, OpKind, Rank};
 /// No job is larger. The bound keeps a damaged file from asking for endless memory.
 const MAX_RANKS: u32 = 1 << 22;
 
+/// The `mode` of a recorded program, whose `model` is its name.
+pub const RECORDED: &str = "record";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     /// The same in all files of one run, and in no other run's.
@@ -83,13 +86,21 @@ impl GroupRecord {
         Self { label, first, stride, width: 1, size, listed: Vec::new() }
     }
 
-    pub fn ranks(&self) -> impl Iterator<Item = Rank> {
-        let even = |position| Rank(self.first.0 + position / self.width * self.stride + position % self.width);
-        (0..self.size)
-            .map(move |position| self.listed.get(position as usize).copied().unwrap_or_else(|| even(position)))
+    pub fn pair(label: String, a: Rank, b: Rank) -> Self {
+        Self::line(label, a.min(b), a.0.abs_diff(b.0), 2)
     }
 
-    fn contains(&self, rank: Rank) -> bool {
+    /// `position` is below `size`.
+    pub fn member(&self, position: u32) -> Rank {
+        let even = || Rank(self.first.0 + position / self.width * self.stride + position % self.width);
+        self.listed.get(position as usize).copied().unwrap_or_else(even)
+    }
+
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> {
+        (0..self.size).map(|position| self.member(position))
+    }
+
+    pub fn contains(&self, rank: Rank) -> bool {
         if !self.listed.is_empty() {
             return self.listed.binary_search(&rank).is_ok();
         }

@@ -9,15 +9,20 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::block::{MAGIC, MAX_BLOCK_BYTES, frame, kind, pack, put};
+use super::calls::CallsEncoder;
 use super::energy::EnergyRecord;
 use super::last_state::{LastState, hang_block};
 use super::records::{GpuRecord, Header, Sequence};
+use super::structure::StructureRecord;
 use super::times::{Layout, TimesEncoder};
 use crate::trace::clock::ClockSample;
 use crate::units::{Nanos, Span};
 
 /// A reader holds one block for each rank, so blocks stay small.
 const FULL_BLOCK_BYTES: usize = 32 << 10;
+
+/// An earlier skewbench would skip the calls, and find nothing.
+const CALLS_VERSION: u32 = 2;
 
 pub struct Writer {
     path: PathBuf,
@@ -49,6 +54,11 @@ impl Writer {
         writer.add_json(kind::HEADER, header)?;
         writer.flush()?;
         Ok(writer)
+    }
+
+    /// For a recorded program.
+    pub fn for_calls(path: &Path, header: &Header) -> Result<Self> {
+        Self::create(path, header, CALLS_VERSION)
     }
 
     fn add_json(&mut self, kind: u8, record: &impl Serialize) -> Result<()> {
@@ -92,6 +102,14 @@ impl Writer {
         if block.size() >= FULL_BLOCK_BYTES {
             self.flush()?;
         }
+        Ok(())
+    }
+
+    /// Adds calls of a recorded program, and what they change in its structure.
+    pub fn calls(&mut self, structure: &StructureRecord, calls: CallsEncoder) -> Result<()> {
+        self.add_json(kind::STRUCTURE, structure)?;
+        self.operations += calls.calls;
+        self.unwritten.extend(frame(kind::CALLS, &calls.into_body(structure.thread)));
         Ok(())
     }
 

@@ -1,12 +1,15 @@
-//! The proxies' own traces. They record groups and clocks, so nothing is left to infer.
+//! The traces of the proxies and of `record`. They record groups and clocks, so nothing is left to infer.
 
 mod events;
 mod products;
+mod recorded;
 mod run;
 mod timeline;
+mod track;
 
 use anyhow::bail;
 
+pub use self::recorded::calls_by_kind;
 pub use self::run::{file_of, incomplete, missing, open_run, run_info};
 use crate::import::format::{Importer, InputFormat};
 use crate::text::path_list;

@@ -7,13 +7,16 @@ use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
 use crate::text::counted;
-use crate::trace::native::{Header, TraceFile};
+use crate::trace::native::{Header, RECORDED, TraceFile};
 use crate::trace::network::NETCHECK;
-use crate::trace::{Caveats, Omission, RunInfo, TrafficTotal, Warning};
+use crate::trace::{Caveats, LoopInfo, Omission, RunInfo, TrafficTotal, Warning};
 use crate::units::Rank;
 
 pub fn describe(files: &[TraceFile]) -> String {
     let Header { simulated, mode, model, backend, .. } = &files[0].header;
+    if mode == RECORDED {
+        return format!("recording of {model}");
+    }
     let iterations = counted(files.iter().map(|file| file.iterations).max().unwrap_or(0), "iteration");
     let model = if model.is_empty() { String::new() } else { format!(", model {model}") };
     format!("{} of {mode}{model}, {backend}, {iterations}", if *simulated { "simulated run" } else { "run" })
@@ -40,10 +43,11 @@ pub fn open_run(paths: &[PathBuf], open: fn(&Path) -> Result<Option<TraceFile>>)
         }
         ensure!(ours.rank != theirs.rank, "{a} and {b} both claim rank {}; give only one of them", ours.rank);
     }
-    if files.iter().all(|file| file.iterations == 0 && file.last_state.is_none())
+    if files.iter().all(|file| file.iterations == 0 && file.operations == 0 && file.last_state.is_none())
         && let Some(why) = &files[0].incomplete
     {
-        bail!("{} holds no whole iteration: {why}. Copy it again, or repeat the run", files[0].path.display());
+        let unit = if files[0].header.mode == RECORDED { "call" } else { "iteration" };
+        bail!("{} holds no whole {unit}: {why}. Copy it again, or repeat the run", files[0].path.display());
     }
     Ok((files, Caveats::from_iter((!headless.is_empty()).then_some(Omission::UnreadableFiles(headless)))))
 }
@@ -80,7 +84,7 @@ pub fn run_info(paths: &[PathBuf]) -> Result<RunInfo> {
             Some((format!("{} ({})", op.op.name(), sequence.groups[op.group? as usize].label), op.bytes))
         })
     });
-    Ok(RunInfo {
+    let info = RunInfo {
         source: describe(&files),
         simulated: first.header.simulated,
         complete: !caveats.completeness.has_lost_data(),
@@ -94,6 +98,23 @@ pub fn run_info(paths: &[PathBuf]) -> Result<RunInfo> {
         file_bytes: paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum(),
         first_rank: first.header.rank,
         traffic: TrafficTotal::by_name(operations),
+        loops: None,
         warnings: caveats.warnings,
-    })
+    };
+    Ok(if first.header.mode == RECORDED { with_calls(info, first) } else { info })
+}
+
+/// From the structure alone, which has no sizes.
+fn with_calls(info: RunInfo, first: &TraceFile) -> RunInfo {
+    let (mut calls, mut loops) = (BTreeMap::<&str, u64>::new(), Vec::new());
+    for (&thread, record) in &first.threads {
+        let structure = &record.structure;
+        for (symbol, &count) in structure.counts().iter_enumerated().filter(|(id, _)| structure.body(*id).is_empty()) {
+            *calls.entry(&structure.first_call(symbol).function).or_default() += count;
+        }
+        loops.extend(LoopInfo::among(&structure.order, structure, thread));
+    }
+    let traffic = calls.into_iter().map(|(name, count)| TrafficTotal { name: name.to_owned(), count, bytes: None });
+    let (traffic, loops) = (traffic.collect(), Some(loops));
+    RunInfo { iterations: None, iterations_marked: false, is_per_iteration: false, traffic, loops, ..info }
 }

@@ -8,15 +8,15 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::events::{self, SequenceLayout, TraceEvents};
-use super::products;
 use super::run::{describe, incomplete, missing, open_run};
-use crate::ids::{ClockId, GroupId, NameId, OpId, QueueId, StreamId, TrackId};
+use super::track::{self, SharedClocks};
+use super::{products, recorded};
+use crate::ids::{GroupId, NameId, OpId, QueueId, StreamId};
 use crate::numbering::Numbering;
-use crate::trace::native::{GroupRecord, Header, Layout, OpRecord, RankHangState, Sequence, TraceFile};
+use crate::trace::native::{GroupRecord, Header, Layout, OpRecord, RECORDED, RankHangState, Sequence, TraceFile};
 use crate::trace::network::NETCHECK;
 use crate::trace::{
-    Capabilities, Clock, ClockSample, ComputeRecord, Events, Group, JobInfo, MatchQueue, Op, OpMetadata, Process,
-    Timeline, Track, Warning,
+    Capabilities, ComputeRecord, Events, Group, JobInfo, MatchQueue, Op, OpMetadata, Timeline, Warning,
 };
 use crate::units::{OpKind, Rank};
 
@@ -58,6 +58,9 @@ pub fn load(paths: &[PathBuf]) -> Result<Timeline> {
         warnings: caveats.warnings,
         ..Timeline::default()
     };
+    if files[0].header.mode == RECORDED {
+        return recorded::complete(timeline, &files);
+    }
     let mut builder = RunBuilder { timeline, pace, ..RunBuilder::default() };
     files.into_iter().for_each(|file| builder.add(file));
     Ok(builder.timeline)
@@ -77,15 +80,14 @@ struct RunBuilder {
     groups: HashMap<GroupRecord, GroupId>,
     /// By group, stream, and for sends the sender.
     queues: HashMap<(GroupId, StreamId, Option<Rank>), QueueId>,
-    /// The first track on each clock.
-    clocks: HashMap<String, TrackId>,
+    clocks: SharedClocks,
     /// The ranks of a stage share theirs.
     layouts: FxHashMap<Arc<SequenceLayout>, Arc<SequenceLayout>>,
 }
 
 impl RunBuilder {
     fn add(&mut self, file: TraceFile) {
-        let TraceFile { path, header, sequences, clock, blocks, .. } = file;
+        let TraceFile { path, header, sequences, blocks, .. } = &file;
         let world = GroupRecord::line("world".to_owned(), Rank::ROOT, 1, header.world_size);
         let mut ops = Numbering::default();
         let boundary = ops.number(Op {
@@ -100,36 +102,15 @@ impl RunBuilder {
         });
         debug_assert_eq!(boundary, events::BOUNDARY_OP);
         let mut layouts = Vec::new();
-        for sequence in &sequences {
-            let ids: Vec<OpId> = sequence.ops.iter().map(|op| ops.number(self.op(&header, sequence, op))).collect();
+        for sequence in sequences {
+            let ids: Vec<OpId> = sequence.ops.iter().map(|op| ops.number(self.op(header, sequence, op))).collect();
             let ops = sequence.order.iter().map(|&op| ids[op as usize]).collect();
             let layout = Arc::new(SequenceLayout { layout: Layout::new(sequence), ops });
             layouts.push(Arc::clone(self.layouts.entry(Arc::clone(&layout)).or_insert(layout)));
         }
-        let (clock_id, clock) = self.clock(&header, clock);
-        self.timeline.tracks.push(Track {
-            rank: header.rank,
-            events: Events::Streamed(Box::new(TraceEvents::new(path.clone(), layouts, blocks, &ops.keys))),
-            file: path,
-            host: Some(header.host),
-            process: header.pid.map(|pid| Process { pid, name: Some(header.mode) }),
-            device: header.device,
-            clock_id,
-            wall_clock: false,
-            clock,
-            ops: ops.keys,
-            steps: Vec::new(),
-            gaps: Vec::new(),
-            host_spans: Default::default(),
-        });
-    }
-
-    /// Ranks that read one clock get one correction, so that no error of measuring it parts them.
-    fn clock(&mut self, header: &Header, samples: Vec<ClockSample>) -> (ClockId, Clock) {
-        let own = self.timeline.tracks.next_key();
-        let first = header.clock.clone().map_or(own, |clock| *self.clocks.entry(clock).or_insert(own));
-        let clock = self.timeline.tracks.get(first).map_or_else(|| Clock::new(samples), |track| track.clock.clone());
-        (ClockId(first.0), clock)
+        let events = Events::Streamed(Box::new(TraceEvents::new(path.clone(), layouts, blocks.clone(), &ops.keys)));
+        let clock = self.clocks.of(&file, &self.timeline.tracks);
+        self.timeline.tracks.push(track::of(&file, clock, ops.keys, events));
     }
 
     fn op(&mut self, header: &Header, sequence: &Sequence, record: &OpRecord) -> Op {
@@ -153,8 +134,7 @@ impl RunBuilder {
         if let Some(peer) = record.peer.filter(|_| kind.is_point_to_point()) {
             sender = Some(if kind == OpKind::Send { header.rank } else { peer });
             kind = OpKind::SendRecv;
-            let (first, stride) = (peer.min(header.rank), peer.0.abs_diff(header.rank.0));
-            group = GroupRecord::line(group.label, first, stride, 2);
+            group = GroupRecord::pair(group.label, peer, header.rank);
         }
         op.name = self.timeline.names.intern(&format!("{} ({})", kind.name(), group.label));
         op.queue = Some(self.queue(group, stream, sender));

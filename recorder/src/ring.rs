@@ -1,0 +1,176 @@
+//! A queue in a file that two processes map: the program's threads add to it, and the writer takes from it. What is in
+//! it outlives the program.
+
+use std::cell::UnsafeCell;
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::io::{Error, Result};
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+
+use crate::message::Message;
+
+/// 12 MiB, or about 80,000 calls.
+const SLOTS: u64 = 1 << 18;
+/// A writer that takes nothing for so long is dead, or its disk is, and the program goes on without it.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+const WAIT_STEP: Duration = Duration::from_micros(200);
+
+unsafe extern "C" {
+    fn mmap(at: *mut c_void, length: usize, protection: c_int, flags: c_int, file: c_int, offset: i64) -> *mut c_void;
+}
+const READ_AND_WRITE: c_int = 0x3;
+/// `MAP_SHARED`, and `MAP_POPULATE` so that no recorded call takes a page fault.
+const SHARED_AND_POPULATED: c_int = 0x8001;
+
+/// On a cache line of its own.
+#[repr(C, align(128))]
+struct Count(AtomicU64);
+
+/// All zeros is an empty one.
+#[repr(C)]
+pub struct Ring {
+    added: Count,
+    taken: Count,
+    is_locked: AtomicBool,
+    is_closed: AtomicBool,
+    program: AtomicU32,
+    /// How long the program is to rest after `MPI_Init` and before `MPI_Finalize`.
+    pub rest_ms: AtomicU32,
+    /// It changes while the program tests for requests that are not complete.
+    pub polls: AtomicU32,
+    /// Each with the number of its thread.
+    slots: [UnsafeCell<MaybeUninit<(u32, Message)>>; SLOTS as usize],
+}
+
+// SAFETY: a slot is written only under the lock and while it is free, and read only between `added` and `taken`.
+unsafe impl Sync for Ring {}
+
+impl Ring {
+    pub const BYTES: u64 = size_of::<Self>() as u64;
+
+    /// The file must have begun as `BYTES` zeros, and be used for nothing else. It stays mapped.
+    pub fn open(path: &Path) -> Result<&'static Self> {
+        let file = File::options().read(true).write(true).open(path)?;
+        if file.metadata()?.len() != Self::BYTES {
+            return Err(Error::other("it has another size than the ring of this skewbench"));
+        }
+        let (anywhere, length) = (std::ptr::null_mut(), size_of::<Self>());
+        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
+        let start = unsafe { mmap(anywhere, length, READ_AND_WRITE, SHARED_AND_POPULATED, file.as_raw_fd(), 0) };
+        if start.addr() == usize::MAX {
+            return Err(Error::last_os_error());
+        }
+        // SAFETY: it is aligned to a page, long enough and never unmapped, and only this type's methods change it.
+        Ok(unsafe { &*start.cast() })
+    }
+
+    /// False if another process has it.
+    pub fn claim(&self) -> bool {
+        self.program.compare_exchange(0, std::process::id(), Relaxed, Relaxed).is_ok()
+    }
+
+    /// The process that has claimed it.
+    pub fn program(&self) -> Option<u32> {
+        Some(self.program.load(Relaxed)).filter(|&pid| pid != 0)
+    }
+
+    /// Nothing more will be taken.
+    pub fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    /// Waits for room. Once it is closed, messages that find none are dropped.
+    #[inline]
+    pub fn add(&self, thread: u32, messages: impl IntoIterator<Item = Message>) {
+        while self.is_locked.swap(true, Acquire) {
+            std::thread::yield_now();
+        }
+        let mut added = self.added.0.load(Relaxed);
+        for message in messages {
+            if added - self.taken.0.load(Acquire) == SLOTS && !self.makes_room(added) {
+                break;
+            }
+            // SAFETY: the writer is done with this slot, and the lock keeps other threads out.
+            unsafe { (*self.slots[(added % SLOTS) as usize].get()).write((thread, message)) };
+            added += 1;
+        }
+        self.added.0.store(added, Release);
+        self.is_locked.store(false, Release);
+    }
+
+    #[cold]
+    fn makes_room(&self, added: u64) -> bool {
+        self.added.0.store(added, Release);
+        self.wait_for(|| added - self.taken.0.load(Acquire) < SLOTS);
+        !self.is_closed()
+    }
+
+    /// Or until it is closed. A writer that does not get there in time is given up.
+    pub fn wait_for(&self, is_done: impl Fn() -> bool) {
+        let mut waited = Duration::ZERO;
+        while !is_done() && !self.is_closed() {
+            let began = Instant::now();
+            std::thread::sleep(WAIT_STEP);
+            // The time in which the job was suspended does not count.
+            waited += began.elapsed().min(MAX_WAIT / 10);
+            if waited > MAX_WAIT {
+                self.close();
+                warn("the process that writes the trace does not answer, so the trace ends here");
+            }
+        }
+    }
+
+    /// Hands out what is there, in order, and says what share of the ring that was. Only one thread may take.
+    #[inline]
+    pub fn take(&self, mut visit: impl FnMut(u32, Message)) -> f64 {
+        let (taken, added) = (self.taken.0.load(Relaxed), self.added.0.load(Acquire));
+        for number in taken..added {
+            // SAFETY: it was written before `added` passed it, and is not written again until `taken` has.
+            let (thread, message) = unsafe { (*self.slots[(number % SLOTS) as usize].get()).assume_init() };
+            visit(thread, message);
+        }
+        self.taken.0.store(added, Release);
+        (added - taken) as f64 / SLOTS as f64
+    }
+}
+
+/// Unlike `eprintln`, it does not panic where standard error is closed.
+pub(crate) fn warn(what: &str) {
+    let _ =
+        std::io::Write::write_all(&mut std::io::stderr(), format!("warning: skewbench record: {what}\n").as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_of_several_threads_arrive_once_and_in_order_though_the_ring_fills() {
+        let path = std::env::temp_dir().join(format!("ring-{}", std::process::id()));
+        File::create_new(&path).unwrap().set_len(Ring::BYTES).unwrap();
+        let (ours, theirs) = (Ring::open(&path).unwrap(), Ring::open(&path).unwrap());
+        std::fs::remove_file(path).unwrap();
+        for thread in 0..2 {
+            std::thread::spawn(move || theirs.add(thread, (0..SLOTS + 5).map(Message::Awaits)));
+        }
+        let mut next = [0; 2];
+        while next != [SLOTS + 5; 2] {
+            ours.take(|thread, message| {
+                assert_eq!(message, Message::Awaits(next[thread as usize]));
+                next[thread as usize] += 1;
+            });
+        }
+        ours.close();
+        theirs.add(0, (0..2 * SLOTS).map(Message::Awaits));
+        assert_eq!(ours.take(|_, _| ()), 1.0);
+    }
+}
