@@ -14,6 +14,7 @@ BACKEND_TABLE += oneccl
 
 # feature:binary
 MODE_TABLE := dp:dp fsdp:fsdp dp_pp:hybrid_2d dp_pp_tp:hybrid_3d dp_pp_moe:hybrid_3d_moe netcheck:netcheck replay:replay
+MODE_TABLE += record:skewbench
 
 # feature:switch, turned on by <switch>_<config> := 1
 OPTION_TABLE := nvml:WITH_NVML
@@ -36,7 +37,7 @@ column = $(foreach row,$2,$(word $1,$(subst :, ,$(row))))
 
 configs := $(sort $(CONFIGS))
 all_modes := $(call column,1,$(MODE_TABLE))
-all_proxies := $(filter-out netcheck replay,$(call column,2,$(MODE_TABLE)))
+all_proxies := $(filter-out netcheck replay skewbench,$(call column,2,$(MODE_TABLE)))
 # A proxy's other names in bin/<config>/: its loop name, and both names where DLNetBench has them.
 folder = cpp/$(if $(filter hybrid_%,$1),hybrid,data)_parallel
 links = $1_loop $(call folder,$1)/$1 $(call folder,$1)/$1_loop
@@ -52,7 +53,7 @@ switch = $(or $(strip $($(call column,2,$2)_$1)),$(if $(filter $2,$(DEFAULT_OPTI
 option_rows = $(foreach option,$(OPTION_TABLE),$(if $(filter 1,$(call switch,$1,$(option))),$(option)))
 
 features = $(strip $(call backend,$1) $(call column,1,$(call mode_rows,$1) $(call option_rows,$1)))
-binaries = $(call column,2,$(call mode_rows,$1)) skewbench
+binaries = $(filter-out skewbench,$(call column,2,$(call mode_rows,$1))) skewbench
 proxies = $(filter $(all_proxies),$(call binaries,$1))
 cargo_flags = --release --locked --no-default-features --features $(subst $(space),$(comma),$(call features,$1))
 target_dir = $(target_root)/$1

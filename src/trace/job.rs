@@ -35,6 +35,8 @@ pub struct Capabilities {
     pub boundary_events: bool,
     /// A job that hangs writes each rank's state. Otherwise a hang can only be told from the events.
     pub hang_states: bool,
+    /// An operation ends when the call that waits for it does. If that did not block, it was done at some time before.
+    pub ends_at_waits: bool,
     /// Planned compute ran on GPUs, in steps that are long enough to show their speed.
     pub times_gpus: bool,
     /// Ranks took turns on too few cores.

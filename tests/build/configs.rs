@@ -23,7 +23,7 @@ fn a_system_file_builds_wherever_it_lies_and_however_it_was_saved() {
         assert_has(&checkout.make(&["-f", file], true), "system/bin/mpicc (from CXX)");
         assert_eq!(
             checkout.read("cargo.log"),
-            "build --release --locked --no-default-features --features nccl,dp,dp_pp,dp_pp_moe,dp_pp_tp,fsdp,netcheck,replay,nvml,energy,parquet\n"
+            "build --release --locked --no-default-features --features nccl,dp,dp_pp,dp_pp_moe,dp_pp_tp,fsdp,netcheck,record,replay,nvml,energy,parquet\n"
         );
         assert_eq!(
             binaries(&checkout.path("bin/nccl_nvml")),

@@ -138,6 +138,19 @@ static void steps(int count, const char *fault) {
     }
 }
 
+/* The same, but the messages to both neighbours are posted before the work and waited for after it. */
+static void overlapped(int count) {
+    MPI_Request requests[4];
+    for (int step = 0; step < count; step++) {
+        for (int side = 0; side < 2; side++) {
+            MPI_Irecv(in + side, 1, MPI_INT, side ? left : right, side, WORLD, &requests[side]);
+            MPI_Isend(out, 1, MPI_INT, side ? right : left, side, WORLD, &requests[2 + side]);
+        }
+        usleep(rank == 1 ? 30000 : 10000);
+        MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
+    }
+}
+
 /* First all ranks compute for a second. Then rank 0 waits while the others keep each other busy. */
 static void pauses(void) {
     MPI_Comm others;
@@ -171,6 +184,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "everything")) collectives(), messages(), communicators();
     if (has_threads) threads();
     if (!strcmp(argv[1], "steps")) steps(atoi(argv[2]), argc > 3 ? argv[3] : "");
+    if (!strcmp(argv[1], "overlapped")) overlapped(atoi(argv[2]));
     if (!strcmp(argv[1], "pauses")) pauses();
     if (!strcmp(argv[1], "calls")) calls(atoi(argv[2]));
     if (!strcmp(argv[1], "status")) printf("children: %d\n", waitpid(-1, NULL, WNOHANG) >= 0);

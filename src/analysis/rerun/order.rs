@@ -80,6 +80,8 @@ struct Operation<'a> {
     key: Option<(QueueId, u32)>,
     stream: TrackStreamId,
     queued_behind: Option<TrackStreamId>,
+    /// Its transfer counts from here at the earliest: where its end is that of a wait, from the start of that.
+    counts_from: Nanos,
     began_at: Position,
     blocked_at: Option<Position>,
     is_last: bool,
@@ -171,7 +173,9 @@ impl<'a> RecordedOrder<'a> {
         let stream_of = |stream| TrackStreamId(first.0 + all.partition_point(|&other| other < stream) as u32);
         let (kind, key, stream) = (op.kind, op.queue.map(|queue| (queue, event.sequence)), stream_of(op.stream));
         let queued_behind = event.queued_behind.filter(|_| kind != OpKind::Boundary).map(stream_of);
-        Operation { span, track, op, kind, key, stream, queued_behind, began_at, blocked_at, is_last }
+        let counts_from =
+            if self.timeline.capabilities.ends_at_waits { event.held.start.min(span.end) } else { Nanos::MIN };
+        Operation { span, track, op, kind, key, stream, queued_behind, counts_from, began_at, blocked_at, is_last }
     }
 
     /// What is still under way at a stop has members yet to come, and does not end.
@@ -179,10 +183,12 @@ impl<'a> RecordedOrder<'a> {
         while let Some(&Reverse((end, id))) = self.ends.peek().filter(|next| !self.stopped && next.0.0 <= now) {
             self.ends.pop();
             self.running.free.push(id);
-            let (Operation { track, op, kind, stream, blocked_at, .. }, collective) = self.running.items[id];
+            let (Operation { track, op, kind, stream, blocked_at, counts_from, .. }, collective) =
+                self.running.items[id];
             let open = &mut self.collectives.items[collective];
             open.ended += 1;
-            let (transfer, is_last_member) = (Span { start: open.latest_start, end }, open.ended == open.size);
+            let (transfer, is_last_member) =
+                (Span { start: open.latest_start.max(counts_from), end }, open.ended == open.size);
             if is_last_member {
                 open.key.into_iter().for_each(|key| _ = self.by_key.remove(&key));
                 self.collectives.free.push(collective);

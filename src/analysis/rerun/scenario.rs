@@ -133,17 +133,18 @@ impl<'a> Scenario<'a> {
 
     fn end(&mut self, end: &End<'_>) {
         let Arrivals { latest, wait } = self.collectives[end.collective];
-        let time = latest + self.transfer_time(end);
+        let rank = &mut self.ranks[end.track];
+        let reached = end.blocked_at.map(|position| rank.own_time(position) + rank.offset);
+        let waits_from = reached.filter(|_| self.setting.timeline.capabilities.ends_at_waits);
+        let time = latest.max(waits_from.unwrap_or(latest)) + self.transfer_time(end);
         if end.is_last_member && end.kind.is_communication() {
             self.wait += wait;
         }
         if end.kind == OpKind::Boundary && end.track == TrackId(0) {
             self.paused += self.within_window(end.transfer);
         }
-        if let Some(position) = end.blocked_at {
-            let rank = &mut self.ranks[end.track];
-            let reached = rank.own_time(position) + rank.offset;
-            rank.resume(
+        if let Some((position, reached)) = end.blocked_at.zip(reached) {
+            self.ranks[end.track].resume(
                 if end.transfer.end < self.setting.begin { end.transfer.end } else { reached.max(time) },
                 position,
             );

@@ -61,11 +61,20 @@ impl Collective<'_> {
     /// How long its data was under way. The member that waited least needs no clock but its own, but one that only sends
     /// may be done before the data arrives. `None` if that was before the receiver came, as the data then waited unseen.
     pub fn time_under_way(&self, timeline: &Timeline) -> Option<Nanos> {
-        if self.message(timeline).is_some_and(|[sent, received]| sent.span.end < received.span.start) {
+        let has_true_end = |member: &&MemberEvent| !timeline.capabilities.ends_at_waits || member.blocked_at.is_some();
+        let is_unseen =
+            |[sent, received]: [&MemberEvent; 2]| sent.span.end < received.span.start || !has_true_end(&received);
+        if self.message(timeline).is_some_and(is_unseen) {
             return None;
         }
-        let members = if self.op.kind.is_one_way() { self.members } else { &[] };
-        Some(members.iter().map(|member| self.transfer(member)).fold(self.shortest(), Nanos::max))
+        let members = self.members.iter().filter(has_true_end);
+        let shortest = members.clone().map(|member| member.span.length()).min()?;
+        Some(
+            members
+                .filter(|_| self.op.kind.is_one_way())
+                .map(|member| self.transfer(member))
+                .fold(shortest, Nanos::max),
+        )
     }
 
     /// Whether `latest` was last, or nearly so, however wrong the clocks are within their error.

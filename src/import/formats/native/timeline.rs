@@ -51,7 +51,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Timeline> {
             hang_states: true,
             times_gpus: files.iter().all(products::times_gpu),
             oversubscribed: crowded.is_some(),
-            network_sets_pace: false,
+            ..Capabilities::default()
         },
         hang_states: hang_states(&files),
         completeness: caveats.completeness,

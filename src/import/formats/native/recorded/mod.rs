@@ -1,5 +1,6 @@
 //! The traces of `skewbench record`: MPI calls, with each thread a stream.
 
+mod ends;
 mod operations;
 mod steps;
 mod tracks;
@@ -16,21 +17,28 @@ use crate::units::{Nanos, OpKind, Span};
 /// `timeline` has what the headers say, and no track yet.
 pub fn complete(mut timeline: Timeline, files: &[TraceFile]) -> Result<Timeline> {
     let Capabilities { hang_states, oversubscribed, .. } = timeline.capabilities;
-    timeline.capabilities =
-        Capabilities { compute: ComputeRecord::Absent, hang_states, oversubscribed, ..Default::default() };
+    timeline.capabilities = Capabilities {
+        compute: ComputeRecord::Absent,
+        ends_at_waits: true,
+        hang_states,
+        oversubscribed,
+        ..Default::default()
+    };
     (timeline.step_source, timeline.job.backend) = (StepSource::Repetition, None);
     let (mut events, mut clocks) = (CallEvents::default(), SharedClocks::default());
-    let (mut reference, mut last_ends) = (Vec::new(), Vec::new());
+    let (mut reference, mut last_ends, mut awaited) = (Vec::new(), Vec::new(), Vec::new());
     for file in files {
         let calls = RankCalls::read(file)?;
         let (ops, own) = events.of(&mut timeline, file, &calls);
-        let track = track::of(file, clocks.of(file, &timeline.tracks), ops, Events::Loaded(own));
+        let track = track::of(file, clocks.of(file, &timeline.tracks), ops, Events::Loaded(Vec::new()));
+        awaited.push(own);
         if reference.is_empty() {
             reference = steps_on_first_clock(file, &calls, &track);
         }
         last_ends.push(calls.last_end().map_or(Nanos::MIN, |end| track.clock.aligned(end)));
         timeline.tracks.push(track);
     }
+    ends::settle(&mut timeline, awaited.into());
     for track in timeline.tracks.iter_mut() {
         let own = |step: &StepMark| step.with_times(|time| time + track.clock.ahead_at_aligned(time));
         track.steps = reference.iter().map(own).collect();

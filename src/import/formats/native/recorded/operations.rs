@@ -18,7 +18,10 @@ pub struct PostedOperation {
     pub thread: StreamId,
     /// The place, among its thread's, of the call that began it.
     pub call: usize,
+    pub symbol: SymbolId,
     pub span: Span,
+    /// The start of the call that completed it.
+    pub awaited_from: Nanos,
     pub op: OpKind,
     pub communicator: CommunicatorId,
     /// Of a message.
@@ -45,8 +48,8 @@ pub struct RankCalls {
 
 impl RankCalls {
     pub fn read(file: &TraceFile) -> Result<Self> {
-        // Each completion with its thread's place, its call's place and its time.
-        let (mut all, mut completions) = (Self::default(), Vec::<(Completion, usize, usize, Nanos)>::new());
+        // Each completion with its thread's place and its call's.
+        let (mut all, mut completions) = (Self::default(), Vec::<(Completion, usize, usize)>::new());
         for (place, &number) in file.threads.keys().enumerate() {
             let (thread, mut calls) = (StreamId(number), Vec::new());
             file.each_call(number, |symbol, record, timed| {
@@ -59,7 +62,9 @@ impl RankCalls {
                     all.operations.push(PostedOperation {
                         thread,
                         call,
+                        symbol,
                         span,
+                        awaited_from: span.start,
                         op,
                         communicator,
                         peer,
@@ -76,7 +81,7 @@ impl RankCalls {
                             "a sender is no other rank"
                         );
                     }
-                    completions.push((completion, place, call, span.end));
+                    completions.push((completion, place, call));
                 }
                 calls.push(MadeCall { span, symbol, op: None });
                 Ok(())
@@ -88,12 +93,14 @@ impl RankCalls {
         Ok(all)
     }
 
-    fn complete(&mut self, completions: Vec<(Completion, usize, usize, Nanos)>) {
-        for (Completion { number, ending }, thread, call, at) in completions {
+    fn complete(&mut self, completions: Vec<(Completion, usize, usize)>) {
+        for (Completion { number, ending }, thread, call) in completions {
             // In a trace that is cut short, another thread's block may be missing.
             let Ok(found) = self.operations.binary_search_by_key(&number, |one| one.number) else { continue };
             let operation = &mut self.operations[found];
-            (operation.ending, operation.span.end) = (Some(ending), operation.span.end.max(at));
+            let wait = self.threads[thread].1[call].span;
+            (operation.ending, operation.awaited_from) = (Some(ending), wait.start);
+            operation.span.end = operation.span.end.max(wait.end);
             if let (OpKind::Recv, Ending::Received { source, tag, bytes }) = (operation.op, ending) {
                 (operation.peer, operation.tag, operation.bytes) = (Some(source), tag, Some(bytes));
             }

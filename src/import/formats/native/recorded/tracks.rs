@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
+use super::ends::AwaitedEvent;
 use super::operations::{MadeCall, PostedOperation, RankCalls};
 use crate::ids::{GroupId, NameId, OpId, QueueId, StreamId, TiVec};
 use crate::numbering::Numbering;
-use crate::trace::native::{Ending, GroupRecord, TraceFile};
+use crate::trace::native::{Ending, GroupRecord, SymbolId, TraceFile};
 use crate::trace::{Event, Group, MatchQueue, Op, OpMetadata, Timeline};
 use crate::units::{Nanos, OpKind, Rank, Span};
 
@@ -26,12 +27,37 @@ pub struct CallEvents {
 #[derive(Default)]
 struct RankEvents {
     ops: Numbering<OpId, Op>,
-    events: Vec<Event>,
+    events: Vec<AwaitedEvent>,
 }
 
 impl RankEvents {
-    fn push(&mut self, span: Span, op: Op, sequence: u32) {
-        self.events.push(Event { span, op: self.ops.number(op), sequence });
+    fn push(&mut self, span: Span, op: Op, sequence: u32, awaited_from: Nanos) {
+        self.events.push((Event { span, op: self.ops.number(op), sequence }, awaited_from));
+    }
+
+    /// Of the calls that are no part of an operation, and of the work between a request and its wait.
+    fn add_others(
+        &mut self,
+        thread: StreamId,
+        calls: &[MadeCall],
+        operations: &[PostedOperation],
+        names: (&TiVec<SymbolId, NameId>, NameId),
+    ) {
+        let (functions, outside) = names;
+        let mut posted = operations.iter().filter(|one| one.thread == thread && one.is_timed()).peekable();
+        let mut open_until = Nanos::MIN;
+        for (place, call) in calls.iter().enumerate() {
+            if call.op.is_none() {
+                self.push(call.span, plain(functions[call.symbol], OpKind::Wait, thread), 0, call.span.start);
+            }
+            while let Some(operation) = posted.next_if(|operation| operation.call <= place) {
+                open_until = open_until.max(operation.span.end);
+            }
+            let gap = calls.get(place + 1).map(|next| Span { start: call.span.end, end: next.span.start });
+            if let Some(gap) = gap.filter(|gap| gap.start < gap.end.min(open_until)) {
+                self.push(gap, plain(outside, OpKind::Compute, thread), 0, gap.start);
+            }
+        }
     }
 }
 
@@ -46,15 +72,13 @@ impl CallEvents {
         timeline: &mut Timeline,
         file: &TraceFile,
         calls: &RankCalls,
-    ) -> (TiVec<OpId, Op>, Vec<Event>) {
+    ) -> (TiVec<OpId, Op>, Vec<AwaitedEvent>) {
         let mut made = RankEvents::default();
         let mut functions = FxHashMap::default();
         for (&number, thread) in &file.threads {
             let name = |symbol| timeline.names.intern(&thread.structure.first_call(symbol).function);
             functions.insert(StreamId(number), TiVec::from_iter(thread.structure.symbols.keys().map(name)));
         }
-        let of_threads: FxHashMap<StreamId, &[MadeCall]> =
-            calls.threads.iter().map(|(id, own)| (*id, &own[..])).collect();
         let communicators = Vec::from_iter(file.communicators.iter().map(|one| self.communicators.number(one.clone())));
         let (message, mut counts) = (timeline.names.intern(MESSAGE), FxHashMap::<QueueId, u32>::default());
         for operation in calls.operations.iter().filter(|operation| operation.ending != Some(Ending::Void)) {
@@ -63,31 +87,16 @@ impl CallEvents {
             let count = counts.entry(queue).or_default();
             let sequence = std::mem::replace(count, count.wrapping_add(1));
             if operation.is_timed() {
-                let PostedOperation { thread, call, op, bytes, span, .. } = *operation;
-                let name =
-                    if op.is_point_to_point() { message } else { functions[&thread][of_threads[&thread][call].symbol] };
-                made.push(span, Op { queue: Some(queue), bytes, ..plain(name, op, thread) }, sequence);
+                let PostedOperation { thread, symbol, op, bytes, span, awaited_from, .. } = *operation;
+                let name = if op.is_point_to_point() { message } else { functions[&thread][symbol] };
+                made.push(span, Op { queue: Some(queue), bytes, ..plain(name, op, thread) }, sequence, awaited_from);
             }
         }
         let outside = timeline.names.intern(OUTSIDE);
         for (thread, own) in &calls.threads {
-            let mut posted = calls.operations.iter().filter(|one| one.thread == *thread && one.is_timed()).peekable();
-            let mut open_until = Nanos::MIN;
-            for (place, call) in own.iter().enumerate() {
-                if call.op.is_none() {
-                    made.push(call.span, plain(functions[thread][call.symbol], OpKind::Wait, *thread), 0);
-                }
-                while let Some(operation) = posted.next_if(|operation| operation.call <= place) {
-                    open_until = open_until.max(operation.span.end);
-                }
-                // Between a request and its wait the rank works, though its operation is under way.
-                let gap = own.get(place + 1).map(|next| Span { start: call.span.end, end: next.span.start });
-                if let Some(gap) = gap.filter(|gap| gap.start < gap.end.min(open_until)) {
-                    made.push(gap, plain(outside, OpKind::Compute, *thread), 0);
-                }
-            }
+            made.add_others(*thread, own, &calls.operations, (&functions[thread], outside));
         }
-        made.events.sort_by_key(|event| event.span.start);
+        made.events.sort_by_key(|(event, _)| event.span.start);
         (made.ops.keys, made.events)
     }
 
