@@ -21,14 +21,15 @@ test:
 	scripts/test.sh $(cargo_test)
 
 test-real:
-	@MPI_HOME= CXX= scripts/setup.sh
+	@MPI_HOME= CXX= scripts/setup.sh --programs
+	$(cargo_test) --test record -- --ignored --test-threads 1 real::
 	scripts/fetch-pytorch.sh
 	$(cargo_test) --test real --test real_traffic -- --ignored --test-threads 1
 	@if tests/hosts.sh 100:100 -- true; then set -x; $(cargo_test) --test real_network -- --ignored --test-threads 1; else \
 	  echo 'ignored: tests/real_network.rs, which needs Open MPI, iproute2 and permission for network namespaces'; fi
 
 bench:
-	@MPI_HOME= CXX= scripts/setup.sh
+	@MPI_HOME= CXX= scripts/setup.sh --programs
 	$(CARGO) bench --locked --bench ratios -- $(PARTS)
 
 # SKEWBENCH names a binary to score. Without it, this checkout's is built.

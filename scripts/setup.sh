@@ -1,14 +1,17 @@
 #!/usr/bin/env bash
-# Usage: setup.sh [--ci]
+# Usage: setup.sh [--ci | --programs]
 # Installs what the build lacks, and nothing else. --ci adds the linters, shells, a browser, and what fetches and checks the vendors' tools.
+# --programs adds what `record` is tested on and measured beside.
 set -euo pipefail
 # shellcheck source=scripts/find-mpi.sh
 source "$(dirname "$0")/find-mpi.sh"
 
+ci=false programs=false
 case $* in
-'') ci=false ;;
+'') ;;
 --ci) ci=true ;;
-*) echo "usage: $0 [--ci]" >&2 && exit 2 ;;
+--programs) programs=true ;;
+*) echo "usage: $0 [--ci | --programs]" >&2 && exit 2 ;;
 esac
 
 fail() {
@@ -74,6 +77,13 @@ find_missing() {
     have pkg-config || need pkg-config pkg-config
     have_mpi || need 'an MPI with its headers' libopenmpi-dev openmpi-bin
     have_libclang || need libclang clang libclang-dev
+    if $programs; then
+        have gfortran || need 'a Fortran compiler' gfortran
+        { have mpicc.mpich && have mpirun.mpich; } || need MPICH mpich libmpich-dev
+        have lmp || need LAMMPS lammps
+        have hpcc || need HPCC hpcc
+        have eztrace || need EZTrace eztrace
+    fi
     if $ci; then
         have shellcheck || need shellcheck shellcheck
         have tc || need iproute2 iproute2

@@ -28,6 +28,7 @@ meets() {
     fish | zsh) have "$1" ;;
     'nsys and Open MPI') have nsys && have ompi_info ;;
     'permission for unshare --time') unshare --time --fork --monotonic=1 true ;;
+    'permission for unshare --mount') unshare --mount mount -t tmpfs none /tmp ;;
     'the feature otf2 and otf2-print') [[ $cargo_test == *otf2* ]] && have otf2-print ;;
     'the feature '* | 'make test-real'*) false ;;
     'a machine without '*) lacks_libraries "${1#a machine without }" ;;

@@ -11,6 +11,7 @@ mod model;
 mod profiles;
 mod proxies;
 mod published;
+mod record;
 mod scale;
 
 use std::process::ExitCode;
@@ -21,13 +22,14 @@ use self::measure::Bench;
 
 type Part = fn(&mut Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 13] = [
     ("nsys", analyzer::nsys),
     ("pytorch", analyzer::pytorch),
     ("scale", scale::run),
     ("overlap", proxies::overlap),
     ("bare", proxies::without_compute),
     ("tracing", proxies::tracing),
+    ("record", record::run),
     ("compute", proxies::compute),
     ("gemm", gemm::run),
     ("live", live::run),

@@ -206,11 +206,14 @@ impl<'a> TypicalStep<'a> {
             let kind = TransferKind::of(timeline, collective.group, track, op);
             let mending = mendings.iter().find_map(|what_if| what_if.transfers.get(&kind));
             let was_queued = member.queued_behind.is_some();
+            // A request that its partner had met before the rank came to wait took only as long as that wait is seen to.
+            let unseen = member.held.start.min(member.span.end).since(collective.latest.span.start);
+            let unseen = if timeline.capabilities.ends_at_waits { unseen } else { Nanos::ZERO };
             StepMember {
                 track,
                 op,
-                span: member.span,
-                awaited_from: awaited_from(member),
+                span: Span { end: member.span.end - unseen, ..member.span },
+                awaited_from: awaited_from(member).filter(|_| unseen == Nanos::ZERO),
                 hidden_until: member.held.end,
                 was_queued,
                 mending,

@@ -1,6 +1,7 @@
 //! Starts ranks under a real mpirun, of Open MPI or MPICH. `MPIRUN` names another launcher.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod meters;
 pub mod trace;
 
 use std::ffi::OsStr;

@@ -181,7 +181,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     left = (rank + size - 1) % size, right = (rank + 1) % size;
-    if (!strcmp(argv[1], "everything")) collectives(), messages(), communicators();
+    if (!strcmp(argv[1], "everything")) collectives(), messages(), communicators(), steps(argc > 2 ? atoi(argv[2]) : 0, "");
     if (has_threads) threads();
     if (!strcmp(argv[1], "steps")) steps(atoi(argv[2]), argc > 3 ? argv[3] : "");
     if (!strcmp(argv[1], "overlapped")) overlapped(atoi(argv[2]));

@@ -10,6 +10,7 @@ use crate::analysis::evidence::{Lateness, Straggler};
 use crate::analysis::finding::{Cause, Explanation, SweptJob};
 use crate::analysis::host::{self, HostWork};
 use crate::ids::TrackId;
+use crate::stats::median;
 use crate::text::{counted, figure, short_kernel_name, some_of};
 use crate::trace::Timeline;
 use crate::units::Nanos;
@@ -47,7 +48,8 @@ pub fn beside_peers(
     };
     let lost = one.stalled() + if only_stalls { Nanos::ZERO } else { one.own_excess() };
     let each = lost.scaled(1.0 / intervals.len() as f64);
-    let unit = if one.intervals[0].step.is_some() { "step" } else { "interval" };
+    let steps_apart = one.intervals.windows(2).filter_map(|pair| pair[1].step?.checked_sub(pair[0].step?));
+    let unit = if one.intervals[0].step.is_some() && median(steps_apart) <= Some(1) { "step" } else { "interval" };
     let how_often = format!("in {} of {}", intervals.len(), counted(one.intervals.len(), unit));
     if !timeline.capabilities.records_compute() {
         let evidence = format!("rank {rank} spends {each:#} longer between its calls than its peers, {how_often}");

@@ -63,6 +63,8 @@ pub const INTERVALS_WITHOUT_STEPS: f64 = 16.0;
 /// rank or more, so that it matters little where in a time step the cut falls.
 pub const MAX_SNAPSHOTS: usize = 48;
 pub const MIN_OPERATIONS_BETWEEN_SNAPSHOTS: u64 = 16;
+/// When there are too many, those shorter than this many times the median one are joined. Even ones then join in twos.
+pub const SNAPSHOT_SPACING_GROWTH: f64 = 1.5;
 /// Counts of events show that one is lost only if they are as usual in over this share of intervals.
 pub const MIN_USUAL_COUNT_SHARE: f64 = 0.5;
 
