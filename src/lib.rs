@@ -3,8 +3,8 @@
 //! The command line, the JSON and the trace format are the public interface. This library only
 //! serves the binaries, and may change in any release. docs/architecture.md is the map.
 
-// What only the proxies or `netcheck` use is unused in a build without them.
-#![cfg_attr(not(feature = "netcheck"), allow(dead_code, unused_imports))]
+// What only the proxies, `netcheck` or `record` use is unused in a build without them.
+#![cfg_attr(not(all(feature = "netcheck", feature = "record")), allow(dead_code, unused_imports))]
 
 mod align;
 mod analysis;

@@ -9,7 +9,7 @@ mod preload;
 mod ring;
 
 pub use message::{FunctionName, Message, Operation, Peer, Status, Traffic};
-pub use ring::Ring;
+pub use ring::{Batch, Ring};
 
 /// Holds the path of the ring's file.
 pub const RING_VARIABLE: &str = "SKEWBENCH_RECORD_RING";

@@ -1,13 +1,13 @@
 //! What the library tells the writer. Handles are the program's own, and ranks are those within a communicator.
 
 /// An MPI function's name without `MPI_`, padded with zeros.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(C)]
-pub struct FunctionName([u8; 26]);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C, align(8))]
+pub struct FunctionName([u8; 32]);
 
 impl FunctionName {
     pub const fn new(name: &str) -> Self {
-        let mut bytes = [0; 26];
+        let mut bytes = [0; 32];
         bytes.split_at_mut(name.len()).0.copy_from_slice(name.as_bytes());
         Self(bytes)
     }
@@ -92,8 +92,8 @@ pub enum Message {
     },
     /// `site` tells apart the places in the program from which a function is called.
     Enter {
-        function: FunctionName,
         site: u32,
+        function: FunctionName,
     },
     /// The call begins this. It also completes it, unless a `Request` follows.
     Begins(Operation),

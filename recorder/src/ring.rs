@@ -37,6 +37,7 @@ pub struct Ring {
     added: Count,
     taken: Count,
     is_locked: AtomicBool,
+    is_serial: AtomicBool,
     is_closed: AtomicBool,
     program: AtomicU32,
     /// How long the program is to rest after `MPI_Init` and before `MPI_Finalize`.
@@ -44,10 +45,10 @@ pub struct Ring {
     /// It changes while the program tests for requests that are not complete.
     pub polls: AtomicU32,
     /// Each with the number of its thread.
-    slots: [UnsafeCell<MaybeUninit<(u32, Message)>>; SLOTS as usize],
+    slots: [UnsafeCell<(u32, MaybeUninit<Message>)>; SLOTS as usize],
 }
 
-// SAFETY: a slot is written only under the lock and while it is free, and read only between `added` and `taken`.
+// SAFETY: a slot is written by one thread at a time and only while it is free, and read only between `added` and `taken`.
 unsafe impl Sync for Ring {}
 
 impl Ring {
@@ -88,23 +89,24 @@ impl Ring {
         self.is_closed.load(Relaxed)
     }
 
-    /// Waits for room. Once it is closed, messages that find none are dropped.
-    #[inline]
-    pub fn add(&self, thread: u32, messages: impl IntoIterator<Item = Message>) {
-        while self.is_locked.swap(true, Acquire) {
+    /// What `fill` adds is not mixed with other threads' messages.
+    #[inline(always)]
+    pub fn add(&self, thread: u32, fill: impl FnOnce(&mut Batch<'_>)) {
+        while !self.is_serial.load(Relaxed) && self.is_locked.swap(true, Acquire) {
             std::thread::yield_now();
         }
-        let mut added = self.added.0.load(Relaxed);
-        for message in messages {
-            if added - self.taken.0.load(Acquire) == SLOTS && !self.makes_room(added) {
-                break;
-            }
-            // SAFETY: the writer is done with this slot, and the lock keeps other threads out.
-            unsafe { (*self.slots[(added % SLOTS) as usize].get()).write((thread, message)) };
-            added += 1;
-        }
-        self.added.0.store(added, Release);
+        let mut batch = Batch { ring: self, thread, added: self.added.0.load(Relaxed) };
+        fill(&mut batch);
+        self.added.0.store(batch.added, Release);
         self.is_locked.store(false, Release);
+    }
+
+    /// Spares `add` its lock, which has to wait until all earlier stores have reached the cache.
+    ///
+    /// # Safety
+    /// From now on, no two threads add at the same time.
+    pub unsafe fn promise_serial(&self) {
+        self.is_serial.store(true, Relaxed);
     }
 
     #[cold]
@@ -129,17 +131,46 @@ impl Ring {
         }
     }
 
-    /// Hands out what is there, in order, and says what share of the ring that was. Only one thread may take.
+    /// Hands out what is there, in order, and says whether there was anything. Only one thread may take.
     #[inline]
-    pub fn take(&self, mut visit: impl FnMut(u32, Message)) -> f64 {
+    pub fn take(&self, mut visit: impl FnMut(u32, &Message)) -> bool {
         let (taken, added) = (self.taken.0.load(Relaxed), self.added.0.load(Acquire));
         for number in taken..added {
             // SAFETY: it was written before `added` passed it, and is not written again until `taken` has.
-            let (thread, message) = unsafe { (*self.slots[(number % SLOTS) as usize].get()).assume_init() };
-            visit(thread, message);
+            unsafe {
+                let (thread, message) = &*self.slots[(number % SLOTS) as usize].get();
+                visit(*thread, message.assume_init_ref());
+            }
         }
         self.taken.0.store(added, Release);
-        (added - taken) as f64 / SLOTS as f64
+        added > taken
+    }
+}
+
+pub struct Batch<'a> {
+    ring: &'a Ring,
+    thread: u32,
+    added: u64,
+}
+
+impl Batch<'_> {
+    /// Waits for room. Once the ring is closed, a message that finds none is dropped.
+    ///
+    /// Inlined, it builds the message in its slot. Copying one there costs more than all else in a call.
+    #[inline(always)]
+    pub fn push(&mut self, message: Message) {
+        if self.added - self.ring.taken.0.load(Acquire) < SLOTS || self.ring.makes_room(self.added) {
+            // SAFETY: the writer is done with this slot, and no other thread is adding.
+            let slot = unsafe { &mut *self.ring.slots[(self.added % SLOTS) as usize].get() };
+            slot.0 = self.thread;
+            slot.1.write(message);
+            self.added += 1;
+        }
+    }
+
+    #[inline(always)]
+    pub fn extend(&mut self, messages: impl IntoIterator<Item = Message>) {
+        messages.into_iter().for_each(|message| self.push(message));
     }
 }
 
@@ -160,17 +191,19 @@ mod tests {
         let (ours, theirs) = (Ring::open(&path).unwrap(), Ring::open(&path).unwrap());
         std::fs::remove_file(path).unwrap();
         for thread in 0..2 {
-            std::thread::spawn(move || theirs.add(thread, (0..SLOTS + 5).map(Message::Awaits)));
+            std::thread::spawn(move || theirs.add(thread, |batch| batch.extend((0..SLOTS + 5).map(Message::Awaits))));
         }
         let mut next = [0; 2];
         while next != [SLOTS + 5; 2] {
             ours.take(|thread, message| {
-                assert_eq!(message, Message::Awaits(next[thread as usize]));
+                assert_eq!(*message, Message::Awaits(next[thread as usize]));
                 next[thread as usize] += 1;
             });
         }
         ours.close();
-        theirs.add(0, (0..2 * SLOTS).map(Message::Awaits));
-        assert_eq!(ours.take(|_, _| ()), 1.0);
+        theirs.add(0, |batch| batch.extend((0..2 * SLOTS).map(Message::Awaits)));
+        let mut kept = 0;
+        ours.take(|_, _| kept += 1);
+        assert_eq!(kept, SLOTS);
     }
 }

@@ -1,5 +1,7 @@
 //! Turns the library's messages into one rank's trace.
 
+use std::hash::{Hash, Hasher};
+
 use anyhow::Result;
 use recorder::{FunctionName, Message, Status};
 use rustc_hash::FxHashMap;
@@ -14,11 +16,19 @@ use crate::trace::native::{
 use crate::units::{Nanos, OpKind, Rank, Span};
 
 /// What makes two calls the same.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq)]
 struct CallKey {
     function: FunctionName,
     site: u32,
     begins: Vec<Begins>,
+}
+
+/// Without the name, which the site all but tells.
+impl Hash for CallKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u32(self.site);
+        self.begins.iter().filter_map(|begins| begins.peer).for_each(|peer| hasher.write_u32(peer.0));
+    }
 }
 
 #[derive(Default)]
@@ -51,6 +61,7 @@ impl RecordedThread {
         self.awaited.clear();
     }
 
+    #[inline(always)]
     fn begin(&mut self, requests: &mut Requests, operation: Option<Posted>) -> Option<Posted> {
         let posted = requests.post(operation?);
         self.key.begins.push(posted.begins);
@@ -58,8 +69,12 @@ impl RecordedThread {
         Some(posted)
     }
 
+    #[inline(always)]
     fn complete_blocking(&mut self, requests: &mut Requests, status: Option<Status>) {
-        self.call.completed.extend(self.blocking.drain(..).flatten().map(|posted| requests.complete(posted, status)));
+        for posted in self.blocking.iter().flatten() {
+            self.call.completed.push(requests.complete(*posted, status));
+        }
+        self.blocking.clear();
     }
 
     fn leave(&mut self, span: Span) {
@@ -92,14 +107,14 @@ impl RankRecorder {
     }
 
     #[inline]
-    pub fn add(&mut self, number: usize, message: Message) -> Result<()> {
+    pub fn add(&mut self, number: usize, message: &Message) -> Result<()> {
         if number >= self.threads.len() {
             self.threads.resize_with(number + 1, RecordedThread::default);
         }
         let (thread, requests) = (&mut self.threads[number], &mut self.requests);
-        match message {
+        match *message {
             Message::Enter { function, site } => thread.enter(function, site),
-            Message::Begins(operation) => {
+            Message::Begins(ref operation) => {
                 let posted = thread.begin(requests, requests.describe(operation));
                 thread.blocking.push(posted);
             }
@@ -111,14 +126,16 @@ impl RankRecorder {
             Message::Awaits(request) => thread.awaited.push(request),
             Message::Received(status) => thread.status = status,
             Message::Request(request) => requests.keep(request, thread.blocking.pop().flatten()),
-            Message::Defines(operation) => thread.defined = requests.describe(operation),
+            Message::Defines(ref operation) => thread.defined = requests.describe(operation),
             Message::Persistent(request) => requests.define(request, thread.defined.take()),
             Message::Renamed { message, request } => {
                 let posted = requests.take(message);
                 requests.keep(request, posted);
             }
             Message::Completed { request, status } => {
-                thread.call.completed.extend(requests.take(request).map(|one| requests.complete(one, Some(status))));
+                if let Some(posted) = requests.take(request) {
+                    thread.call.completed.push(requests.complete(posted, Some(status)));
+                }
             }
             Message::RequestFreed(request) => requests.free(request),
             Message::Failed => {

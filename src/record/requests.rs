@@ -29,7 +29,8 @@ pub struct Requests {
     open: FxHashMap<u64, VecDeque<Option<Posted>>>,
     /// With their communicators looked up, since those may be freed before them.
     persistent: FxHashMap<u64, Option<Posted>>,
-    begun: FxHashMap<SeriesKey, u32>,
+    /// Only a hang needs it.
+    begun: Option<FxHashMap<SeriesKey, u32>>,
 }
 
 fn kind(traffic: Traffic) -> OpKind {
@@ -47,14 +48,15 @@ fn kind(traffic: Traffic) -> OpKind {
 }
 
 impl Requests {
-    pub fn new(rank: Rank, communicators: CommunicatorNames) -> Self {
-        let (open, persistent, begun) = Default::default();
+    pub fn new(rank: Rank, communicators: CommunicatorNames, counts_progress: bool) -> Self {
+        let (open, persistent, begun) =
+            (FxHashMap::default(), FxHashMap::default(), counts_progress.then(FxHashMap::default));
         Self { rank, communicators, posted: 0, open, persistent, begun }
     }
 
     /// `None` if it involves no other rank, or is on a communicator that is not known.
-    #[inline]
-    pub fn describe(&self, operation: Operation) -> Option<Posted> {
+    #[inline(always)]
+    pub fn describe(&self, operation: &Operation) -> Option<Posted> {
         let id = self.communicators.get(operation.communicator).filter(|&id| self.communicators.groups[id].size > 1)?;
         let peer = match operation.peer {
             Peer::Member(place) => Some(self.communicators.member(id, place).filter(|&peer| peer != self.rank)?),
@@ -68,11 +70,11 @@ impl Requests {
             _ => Some((id, None)),
         };
         let bytes = operation.bytes.try_into().ok();
-        let begun = BegunOperation { number: 0, communicator: id.0, tag: operation.tag, bytes };
+        let begun = BegunOperation { number: 0, communicator: id.0, tag: operation.tag.cast_unsigned(), bytes };
         Some(Posted { begins: Begins { op, peer }, begun, series })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, mut posted: Posted) -> Posted {
         self.posted += 1;
         posted.begun.number = self.posted;
@@ -80,8 +82,10 @@ impl Requests {
         posted
     }
 
+    #[inline(always)]
     fn count(&mut self, series: Option<SeriesKey>, change: i32) {
-        if let Some(count) = series.map(|series| self.begun.entry(series).or_default()) {
+        if let Some((begun, series)) = self.begun.as_mut().zip(series) {
+            let count = begun.entry(series).or_default();
             *count = count.wrapping_add_signed(change);
         }
     }
@@ -94,12 +98,12 @@ impl Requests {
         *self.persistent.get(&request)?
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self, request: u64, posted: Option<Posted>) {
         self.open.entry(request).or_default().push_back(posted);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, request: u64) -> Option<Posted> {
         self.open.get_mut(&request)?.pop_front()?
     }
@@ -110,13 +114,13 @@ impl Requests {
     }
 
     /// Without a status it failed.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, posted: Posted, status: Option<Status>) -> Completion {
         let id = CommunicatorId(posted.begun.communicator);
         let received = |status: Status| {
             let source = posted.begins.peer.or_else(|| self.communicators.member(id, status.source.cast_unsigned()))?;
             let bytes = status.bytes.try_into().ok().filter(|_| !status.cancelled && source != self.rank)?;
-            Some(Ending::Received { source, tag: status.tag, bytes })
+            Some(Ending::Received { source, tag: status.tag.cast_unsigned(), bytes })
         };
         let ending =
             if posted.begins.op == OpKind::Recv { status.and_then(received) } else { status.map(|_| Ending::Done) };
@@ -138,7 +142,7 @@ impl Requests {
 
     /// How far each series has got, for a rank that is waiting in these operations.
     pub fn progress(&self, waiting: &[Posted]) -> Vec<Progress> {
-        let mut begun = Vec::from_iter(self.begun.iter().filter(|(_, begun)| **begun > 0));
+        let mut begun = Vec::from_iter(self.begun.iter().flatten().filter(|(_, begun)| **begun > 0));
         begun.sort_unstable();
         Vec::from_iter(begun.into_iter().map(|(&(id, pair), &begun)| {
             let whole = &self.communicators.groups[id];

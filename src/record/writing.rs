@@ -16,16 +16,14 @@ use super::process::{self, ProcessState};
 use super::rank::RankRecorder;
 use super::requests::Requests;
 use super::settings::RecordSettings;
-use crate::backend::process::{host_name, now};
+use crate::backend::process::{host_name, now, sleep_until};
 use crate::proxy::{Launcher, clock_identity, console};
 use crate::results::folder;
 use crate::trace::native::{Header, RECORDED, Writer};
 use crate::units::{Nanos, Rank};
 
-/// Between looks at the ring, which at this pace takes 4 million calls a second.
-const SLEEP: Duration = Duration::from_millis(20);
-/// After a look that found more than this share of it full, the next follows at once.
-const MAX_QUIET_FILL: f64 = 0.1;
+/// Between looks at the ring, which at this pace takes 8 million calls a second.
+const LOOK_PERIOD: Nanos = Nanos::millis(10);
 /// The most that is lost if the writer is killed too.
 const FLUSH_PERIOD: Nanos = Nanos::seconds(1);
 /// Between looks at a rank that stands still. Of a longer time, in which the job was suspended, only twice this counts.
@@ -61,6 +59,11 @@ pub fn write(settings: &RecordSettings, launched: u32) -> Result<()> {
     Ok(())
 }
 
+/// A host's writers all wake at the same times. Ranks that wait for each other then lose that time once, and not in turns.
+fn sleep_until_next_look() {
+    sleep_until(Nanos((now().0 / LOOK_PERIOD.0 + 1) * LOOK_PERIOD.0), Nanos::ZERO);
+}
+
 /// What the library says when MPI has started.
 #[derive(Default)]
 struct RunStart {
@@ -79,14 +82,14 @@ impl RunStart {
         let mut start = Self::default();
         loop {
             let has_ended = process::state_of(launched) == ProcessState::Ended;
-            ring.take(|thread, message| start.add(thread, message));
+            ring.take(|thread, message| start.add(thread, *message));
             if start.header.world_size > 0 {
                 start.header.pid = ring.program();
                 return Some(start);
             } else if has_ended {
                 return None;
             }
-            std::thread::sleep(SLEEP);
+            sleep_until_next_look();
         }
     }
 
@@ -142,8 +145,8 @@ impl RankWriting {
         folder::create(&out)?;
         let trace = Writer::for_calls(&folder::trace_path(&out, header.rank, header.world_size), &header)?;
         let communicators = CommunicatorNames::of_world(start.world, header.world_size);
-        let mut rank = RankRecorder::new(trace, Requests::new(header.rank, communicators));
-        start.rest.into_iter().try_for_each(|(thread, message)| rank.add(thread as usize, message))?;
+        let mut rank = RankRecorder::new(trace, Requests::new(header.rank, communicators, settings.timeout.is_some()));
+        start.rest.into_iter().try_for_each(|(thread, message)| rank.add(thread as usize, &message))?;
         let reads_meters = settings.energy && start.local_ranks.first() == Some(&header.rank);
         let meters = reads_meters.then(|| HostMeters::start(&header, &start.local_ranks));
         let watch = settings.timeout.map(|timeout| HangWatch::new(timeout, out, header.world_size));
@@ -160,7 +163,7 @@ impl RankWriting {
                 process::kill(pid);
                 return Ok(());
             }
-            let filled = ring.take(|thread, message| {
+            let has_moved = ring.take(|thread, message| {
                 if added.is_ok() {
                     added = self.rank.add(thread as usize, message);
                 }
@@ -171,7 +174,7 @@ impl RankWriting {
                 return self.end();
             }
             let time = now();
-            if filled > 0.0 {
+            if has_moved {
                 watched = time;
                 self.watch.as_mut().map_or(Ok(()), |watch| watch.moved(&mut self.rank))?;
             } else if time - watched >= WATCH_PERIOD {
@@ -183,9 +186,7 @@ impl RankWriting {
                 flushed = time;
                 self.flush()?;
             }
-            if filled <= MAX_QUIET_FILL {
-                std::thread::sleep(SLEEP);
-            }
+            sleep_until_next_look();
         }
     }
 

@@ -163,16 +163,26 @@ static void pauses(void) {
     MPI_Barrier(WORLD);
 }
 
-/* Prints the nanoseconds of one call, of those with which LAMMPS swaps atoms. */
-static void calls(int rounds) {
-    MPI_Request request;
-    double began = MPI_Wtime();
-    for (int i = 0; i < rounds; i++) {
-        MPI_Irecv(in, 1, MPI_INT, left, 0, WORLD, &request);
-        MPI_Send(out, 1, MPI_INT, right, 0, WORLD);
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The calls with which LAMMPS swaps atoms. Prints the nanoseconds of one: in the median batch of 300, and over all. */
+static void calls(int batches) {
+    double *times = malloc(batches * sizeof *times), sum = 0;
+    for (int batch = 0; batch < batches; batch++) {
+        double began = MPI_Wtime();
+        for (int i = 0; i < 100; i++) {
+            MPI_Request request;
+            MPI_Irecv(in, 1, MPI_INT, left, 0, WORLD, &request);
+            MPI_Send(out, 1, MPI_INT, right, 0, WORLD);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        }
+        sum += times[batch] = (MPI_Wtime() - began) * 1e9 / 300;
     }
-    if (rank == 0) printf("%f\n", (MPI_Wtime() - began) * 1e9 / (3.0 * rounds));
+    qsort(times, batches, sizeof *times, ascending);
+    if (rank == 0) printf("median %f mean %f\n", times[batches / 2], sum / batches);
+    free(times);
 }
 
 int main(int argc, char **argv) {

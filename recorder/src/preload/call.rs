@@ -6,10 +6,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::clock::now;
+use super::counter::{CycleCounter, Reading};
 use super::mpi::{Mpi, SUCCESS, Word};
-use crate::message::{FunctionName, Message};
-use crate::ring::Ring;
+use crate::message::{FunctionName, Message, Operation};
+use crate::ring::{Batch, Ring};
 
 /// A program that tests again within so many nanoseconds has done no work meanwhile: it is waiting.
 const MAX_POLL_GAP: i64 = 1_000;
@@ -19,6 +19,7 @@ pub struct Recorder {
     pub ring: &'static Ring,
     /// A duplicate of the world, for our own messages.
     pub communicator: Word,
+    pub counter: CycleCounter,
 }
 
 /// Set once MPI has started.
@@ -30,11 +31,12 @@ struct ThreadState {
     is_in_call: Cell<bool>,
     /// The start and the end of the latest tests that followed each other at once, and found nothing.
     polled: Cell<(i64, i64)>,
+    reading: Reading,
 }
 
 thread_local! {
     static THREAD: ThreadState =
-        const { ThreadState { number: Cell::new(None), is_in_call: Cell::new(false), polled: Cell::new((0, 0)) } };
+        const { ThreadState { number: Cell::new(None), is_in_call: Cell::new(false), polled: Cell::new((0, 0)), reading: Cell::new((0, 0)) } };
 }
 
 /// The return address, mixed with the depth of the stack, which tells callers apart behind a wrapper or a Fortran
@@ -63,8 +65,10 @@ pub fn site() -> u32 {
 pub struct Call {
     pub mpi: &'static Mpi,
     ring: &'static Ring,
+    counter: CycleCounter,
     thread: u32,
-    entry: Message,
+    function: &'static FunctionName,
+    site: u32,
 }
 
 /// When the real function ran, and what it returned.
@@ -77,62 +81,91 @@ pub struct Returned {
 
 impl Call {
     /// `None` if it is not to be recorded.
-    #[inline]
-    pub fn begin(function: FunctionName, site: u32) -> Option<Self> {
+    #[inline(always)]
+    pub fn begin(function: &'static FunctionName, site: u32) -> Option<Self> {
         Self::begin_even_if_closed(function, site).filter(|call| !call.ring.is_closed())
     }
 
-    #[inline]
-    pub fn begin_even_if_closed(function: FunctionName, site: u32) -> Option<Self> {
+    #[inline(always)]
+    pub fn begin_even_if_closed(function: &'static FunctionName, site: u32) -> Option<Self> {
         static THREADS: AtomicU32 = AtomicU32::new(0);
-        let Recorder { mpi, ring, .. } = RECORDER.get()?;
+        let Recorder { mpi, ring, counter, .. } = RECORDER.get()?;
         THREAD.with(|state| {
             let thread = state.number.get().unwrap_or_else(|| THREADS.fetch_add(1, Relaxed));
             state.number.set(Some(thread));
             let is_outermost = !state.is_in_call.replace(true);
-            is_outermost.then(|| Self { mpi, ring, thread, entry: Message::Enter { function, site } })
+            is_outermost.then(|| Self { mpi, ring, counter: *counter, thread, function, site })
         })
     }
 
-    #[inline]
-    pub fn tell(&self, messages: impl IntoIterator<Item = Message>) {
-        self.ring.add(self.thread, messages);
+    /// Tells of the call before it is made, since it may never return.
+    #[inline(always)]
+    pub fn run(&self, known: impl FnOnce(&mut Batch<'_>), real: impl FnOnce() -> c_int) -> Returned {
+        THREAD.with(|state| state.polled.take());
+        self.enter(known);
+        self.timed(real)
     }
 
-    /// Tells of the call before it is made, since it may never return.
-    #[inline]
-    pub fn run(&self, known: impl IntoIterator<Item = Message>, real: impl FnOnce() -> c_int) -> Returned {
-        THREAD.with(|state| state.polled.take());
-        self.tell([self.entry].into_iter().chain(known));
-        timed(real)
+    #[inline(always)]
+    fn enter(&self, more: impl FnOnce(&mut Batch<'_>)) {
+        self.ring.add(
+            self.thread,
+            #[inline(always)]
+            |batch| {
+                batch.push(Message::Enter { function: *self.function, site: self.site });
+                more(batch);
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn timed(&self, real: impl FnOnce() -> c_int) -> Returned {
+        THREAD.with(|state| {
+            let start = self.counter.now(&state.reading);
+            let code = real();
+            Returned { code, start, end: self.counter.now(&state.reading) }
+        })
     }
 
     /// `learnt` is asked only if the call succeeded.
-    #[inline]
-    pub fn leave<I: IntoIterator<Item = Message>>(&self, returned: Returned, learnt: impl FnOnce() -> I) -> c_int {
-        let Returned { code, start, end } = returned;
-        match code {
-            SUCCESS => self.tell(learnt().into_iter().chain([Message::Leave { start, end }])),
-            _ => self.tell([Message::Failed, Message::Leave { start, end }]),
-        }
+    #[inline(always)]
+    pub fn leave(&self, Returned { code, start, end }: Returned, learnt: impl FnOnce(&mut Batch<'_>)) -> c_int {
+        self.ring.add(
+            self.thread,
+            #[inline(always)]
+            |batch| {
+                if code == SUCCESS {
+                    learnt(batch)
+                } else {
+                    batch.push(Message::Failed)
+                }
+                batch.push(Message::Leave { start, end });
+            },
+        );
         code
     }
 
     /// For a call of which nothing is learnt afterwards.
-    #[inline]
+    #[inline(always)]
     pub fn plain(&self, known: impl IntoIterator<Item = Message>, real: impl FnOnce() -> c_int) -> c_int {
-        self.leave(self.run(known, real), || None)
+        self.leave(self.run(|batch| batch.extend(known), real), |_| ())
+    }
+
+    /// For one that begins and completes an operation.
+    #[inline(always)]
+    pub fn blocking(&self, operation: Operation, real: impl FnOnce() -> c_int) -> c_int {
+        self.leave(self.run(|batch| batch.push(Message::Begins(operation)), real), |_| ())
     }
 
     /// A test, which is recorded only if it `found` something, and then from when the program began to spin on it.
-    #[inline]
+    #[inline(always)]
     pub fn poll<I: Iterator<Item = Message>>(&self, real: impl FnOnce() -> c_int, found: impl FnOnce() -> I) -> c_int {
-        let returned = timed(real);
+        let returned = self.timed(real);
         let (first, last) = THREAD.with(|state| state.polled.take());
         let start = if returned.start - last <= MAX_POLL_GAP { first } else { returned.start };
         let mut found = (returned.code == SUCCESS).then(found).into_iter().flatten().peekable();
         if found.peek().is_some() {
-            self.tell([self.entry].into_iter().chain(found).chain([Message::Leave { start, end: returned.end }]));
+            self.enter(|batch| batch.extend(found.chain([Message::Leave { start, end: returned.end }])));
         } else {
             THREAD.with(|state| state.polled.set((start, returned.end)));
             self.ring.polls.store(returned.end as u32, Relaxed);
@@ -145,11 +178,4 @@ impl Drop for Call {
     fn drop(&mut self) {
         THREAD.with(|state| state.is_in_call.set(false));
     }
-}
-
-#[inline]
-fn timed(real: impl FnOnce() -> c_int) -> Returned {
-    let start = now();
-    let code = real();
-    Returned { code, start, end: now() }
 }

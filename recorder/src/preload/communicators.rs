@@ -20,7 +20,7 @@ impl Call {
     /// # Safety
     /// The arguments are valid for MPI, and `real` writes the new handle to `place`.
     pub unsafe fn creating(&self, how: Creation, parent: Word, place: Word, real: impl FnOnce() -> c_int) -> c_int {
-        self.leave(self.run(None, real), || {
+        self.leave(self.run(|_| (), real), |batch| {
             // SAFETY: MPI has succeeded.
             let communicator = unsafe { self.mpi.handle_at(place, 0) };
             let like = if matches!(how, Creation::Pending) { parent } else { communicator as Word };
@@ -29,7 +29,7 @@ impl Call {
             let (only_members, tag) =
                 if let Creation::ByMembers(tag) = how { (true, tag as c_int) } else { (false, 0) };
             let created = Message::Created { parent: self.mpi.handle(parent), communicator, only_members, tag };
-            members.into_iter().map(Message::Member).chain([created])
+            batch.extend(members.into_iter().map(Message::Member).chain([created]));
         })
     }
 

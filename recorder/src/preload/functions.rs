@@ -11,7 +11,7 @@ use super::life;
 use super::mpi::{Word, real};
 use super::operations::Size::{Counts, Each, Empty, Rooted, Unknown, Whole};
 use super::requests::Completes::{self, All, AllIf, One};
-use crate::message::Message::{Begins, CommunicatorFreed, RequestFreed, Starts};
+use crate::message::Message::{CommunicatorFreed, RequestFreed, Starts};
 use crate::message::{FunctionName, Traffic};
 
 /// Defines both names of a function. In `$body`, `$real` calls the one that it hides.
@@ -44,7 +44,7 @@ macro_rules! recorded {
         $(recorded!(@one $call $real $name $arguments $changed $how);)+
     };
     (@one $call:ident $real:ident $name:ident ($($argument:ident)*) [$($changed:ident)?] $how:expr) => {
-        export!($name($($argument)*) |hidden| match Call::begin(const { FunctionName::new(stringify!($name)) }, site()) {
+        export!($name($($argument)*) |hidden| match Call::begin(&const { FunctionName::new(stringify!($name)) }, site()) {
             None => hidden($($argument),*),
             Some($call) => {
                 let $real = |$($changed)?| hidden($($argument),*);
@@ -58,7 +58,7 @@ macro_rules! recorded {
 macro_rules! collectives {
     ($($blocking:ident $posted:ident($($argument:ident)*) => $traffic:ident, $size:expr;)*) => {$(
         recorded! { |call, real|
-            $blocking($($argument)* comm) => call.plain([Begins(call.collective(Traffic::$traffic, $size, comm))], real);
+            $blocking($($argument)* comm) => call.blocking(call.collective(Traffic::$traffic, $size, comm), real);
             $posted($($argument)* comm request) => call.posting(call.collective(Traffic::$traffic, $size, comm), request, real);
         }
     )*};
@@ -94,7 +94,7 @@ collectives! {
 }
 
 recorded! { |call, real|
-    Send | Ssend | Bsend | Rsend(data n ty to tag comm) => call.plain([Begins(call.send(n, ty, to, tag, comm))], real);
+    Send | Ssend | Bsend | Rsend(data n ty to tag comm) => call.blocking(call.send(n, ty, to, tag, comm), real);
     Isend | Issend | Ibsend | Irsend(data n ty to tag comm request) =>
         call.posting(call.send(n, ty, to, tag, comm), request, real);
     Send_init | Ssend_init | Bsend_init | Rsend_init(data n ty to tag comm request) =>

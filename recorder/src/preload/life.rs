@@ -7,10 +7,13 @@ use std::time::{Duration, SystemTime};
 
 use super::call::{Call, RECORDER, Recorder};
 use super::clock::{self, now};
+use super::counter::CycleCounter;
 use super::mpi::{Mpi, SUCCESS, Word, out, query, real};
 use crate::RING_VARIABLE;
 use crate::message::{FunctionName, Message};
 use crate::ring::{Ring, warn};
+
+const THREAD_MULTIPLE: c_int = 3;
 
 /// A bit for each core.
 type CoreSet = [u64; 16];
@@ -39,13 +42,20 @@ fn attach() -> Result<(), String> {
     // SAFETY: MPI has started, and every rank does the same. A handle fits a word.
     unsafe {
         real!("PMPI_Comm_dup", mpi.world, out(&mut communicator));
-        ring.add(0, introduction(&mpi, communicator));
-        ring.add(0, [clock::measure(&mpi, communicator)]);
+        let messages = introduction(&mpi, communicator);
+        // At any lower level, the program sees to it that one thread at a time is in MPI.
+        let mut level: c_int = 0;
+        real!("PMPI_Query_thread", out(&mut level));
+        if level != THREAD_MULTIPLE {
+            ring.promise_serial();
+        }
+        let clock = clock::measure(&mpi, communicator);
+        ring.add(0, |batch| batch.extend(messages.into_iter().chain([clock])));
     }
     rest(ring);
-    RECORDER.get_or_init(|| Recorder { mpi, ring, communicator });
+    RECORDER.get_or_init(|| Recorder { mpi, ring, communicator, counter: CycleCounter::calibrate() });
     // The program's own time counts from the end of this call.
-    Call::begin(FunctionName::new("Init"), 0).map(|call| call.plain(None, || SUCCESS));
+    Call::begin(&const { FunctionName::new("Init") }, 0).map(|call| call.plain(None, || SUCCESS));
     Ok(())
 }
 
@@ -79,13 +89,14 @@ fn rest(ring: &Ring) {
 }
 
 pub fn finalize(real: impl FnOnce() -> c_int) -> c_int {
-    let call = Call::begin_even_if_closed(FunctionName::new("Finalize"), 0);
-    let Some((call, Recorder { mpi, ring, communicator })) = call.zip(RECORDER.get()) else { return real() };
+    let call = Call::begin_even_if_closed(&const { FunctionName::new("Finalize") }, 0);
+    let Some((call, Recorder { mpi, ring, communicator, .. })) = call.zip(RECORDER.get()) else { return real() };
     // SAFETY: MPI has not ended, and every rank comes here.
     call.plain([Message::Finalizes], || unsafe { real!("PMPI_Barrier", *communicator) });
     rest(ring);
     // SAFETY: likewise.
-    call.tell([unsafe { clock::measure(mpi, *communicator) }, Message::Finished]);
+    let clock = unsafe { clock::measure(mpi, *communicator) };
+    ring.add(0, |batch| batch.extend([clock, Message::Finished]));
     let code = real();
     // The launcher may return as soon as the program has, and the trace must be whole by then.
     ring.wait_for(|| false);

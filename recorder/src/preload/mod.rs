@@ -6,6 +6,7 @@
 mod call;
 mod clock;
 mod communicators;
+mod counter;
 mod functions;
 mod life;
 mod mpi;

@@ -155,6 +155,7 @@ impl Mpi {
 
     /// # Safety
     /// `array` holds more than `index` statuses.
+    #[inline(always)]
     pub unsafe fn status_at(&self, array: Word, index: usize) -> Status {
         let at = array + index * self.status_bytes;
         // SAFETY: a status of either MPI begins with five integers.

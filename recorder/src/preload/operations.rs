@@ -37,20 +37,20 @@ unsafe fn bytes(elements: usize, datatype: Word) -> i64 {
 }
 
 impl Call {
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send(&self, elements: Word, datatype: Word, to: Word, tag: Word, communicator: Word) -> Operation {
         // SAFETY: the type is valid.
         let bytes = unsafe { bytes(count(elements), datatype) };
         Operation { traffic: Traffic::Send, bytes, ..self.receive(to, tag, communicator) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(&self, from: Word, tag: Word, communicator: Word) -> Operation {
         let (communicator, peer) = (self.mpi.handle(communicator), self.mpi.peer(from));
         Operation { traffic: Traffic::Receive, communicator, peer, tag: tag as c_int, bytes: -1 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub unsafe fn collective(&self, traffic: Traffic, size: Size, communicator: Word) -> Operation {
         // SAFETY: the arguments are valid. Other ones count between two groups, so there none is read.
         let bytes = unsafe {

@@ -6,7 +6,8 @@ use std::ffi::c_int;
 
 use super::call::Call;
 use super::mpi::{StatusBuffer, Word, count, element, out};
-use crate::message::{Message, Operation};
+use crate::message::{Message, Operation, Status};
+use crate::ring::Batch;
 
 /// Most calls have no more requests, and then nothing is allocated.
 const FEW: usize = 4;
@@ -23,10 +24,12 @@ pub enum Completes {
     Some(Word, Word),
 }
 
-#[inline]
+#[inline(always)]
 fn with_room<T: Copy + Default, R>(length: usize, work: impl FnOnce(&mut [T]) -> R) -> R {
     let (mut few, mut many) = ([T::default(); FEW], Vec::new());
-    many.resize(if length > FEW { length } else { 0 }, T::default());
+    if length > FEW {
+        many.resize(length, T::default());
+    }
     work(few.get_mut(..length).unwrap_or(&mut many))
 }
 
@@ -37,7 +40,7 @@ impl Call {
     }
 
     /// A blocking receive. `real` takes the status.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn receiving<const N: usize>(
         &self,
         operations: [Operation; N],
@@ -46,22 +49,23 @@ impl Call {
     ) -> c_int {
         let mut ours = [StatusBuffer::default()];
         let status = self.statuses_or(status, &mut ours);
-        let returned = self.run(operations.map(Message::Begins), || real(status));
+        let returned =
+            self.run(|batch| operations.iter().for_each(|&one| batch.push(Message::Begins(one))), || real(status));
         // SAFETY: MPI has filled it in.
-        self.leave(returned, || [Message::Received(unsafe { self.mpi.status_at(status, 0) })])
+        self.leave(returned, |batch| batch.push(Message::Received(unsafe { self.mpi.status_at(status, 0) })))
     }
 
-    #[inline]
+    #[inline(always)]
     pub unsafe fn posting(&self, operation: Operation, request: Word, real: impl FnOnce() -> c_int) -> c_int {
-        let returned = self.run([Message::Begins(operation)], real);
+        let returned = self.run(|batch| batch.push(Message::Begins(operation)), real);
         // SAFETY: MPI has filled it in.
-        self.leave(returned, || [Message::Request(unsafe { self.mpi.handle_at(request, 0) })])
+        self.leave(returned, |batch| batch.push(Message::Request(unsafe { self.mpi.handle_at(request, 0) })))
     }
 
     pub unsafe fn defining(&self, operation: Operation, request: Word, real: impl FnOnce() -> c_int) -> c_int {
-        let returned = self.run([Message::Defines(operation)], real);
+        let returned = self.run(|batch| batch.push(Message::Defines(operation)), real);
         // SAFETY: MPI has filled it in.
-        self.leave(returned, || [Message::Persistent(unsafe { self.mpi.handle_at(request, 0) })])
+        self.leave(returned, |batch| batch.push(Message::Persistent(unsafe { self.mpi.handle_at(request, 0) })))
     }
 
     /// The first `length` of `array`, for as long as that is not changed.
@@ -71,7 +75,7 @@ impl Call {
     }
 
     /// A wait, or with `is_test` a test. `real` takes the statuses.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn completing(
         &self,
         (length, requests, statuses): (Word, Word, Word),
@@ -87,15 +91,26 @@ impl Call {
                 // SAFETY: this is asked only once MPI has succeeded.
                 let completed = || unsafe { self.completed(handles, statuses, completes) };
                 if is_test {
-                    return self.poll(|| real(statuses), completed);
+                    return self.poll(
+                        || real(statuses),
+                        || completed().map(|(request, status)| Message::Completed { request, status }),
+                    );
                 }
-                self.leave(self.run(handles.iter().copied().map(Message::Awaits), || real(statuses)), completed)
+                let awaits = |batch: &mut Batch<'_>| handles.iter().for_each(|&one| batch.push(Message::Awaits(one)));
+                self.leave(self.run(awaits, || real(statuses)), |batch| {
+                    completed().for_each(|(request, status)| batch.push(Message::Completed { request, status }))
+                })
             })
         })
     }
 
-    #[inline]
-    unsafe fn completed(&self, handles: &[u64], statuses: Word, completes: Completes) -> impl Iterator<Item = Message> {
+    #[inline(always)]
+    unsafe fn completed(
+        &self,
+        handles: &[u64],
+        statuses: Word,
+        completes: Completes,
+    ) -> impl Iterator<Item = (u64, Status)> {
         // SAFETY: MPI has filled in these numbers. `MPI_UNDEFINED` is negative.
         let number = |array, place| usize::try_from(unsafe { element::<c_int>(array, place) }).ok();
         let (length, indices) = match completes {
@@ -107,7 +122,7 @@ impl Call {
         (0..length).filter_map(move |place| {
             let request = *handles.get(indices.map_or(Some(place), |indices| number(indices, place))?)?;
             // SAFETY: MPI has filled in a status for each that it completed.
-            let completed = || Message::Completed { request, status: unsafe { self.mpi.status_at(statuses, place) } };
+            let completed = || (request, unsafe { self.mpi.status_at(statuses, place) });
             (request != self.mpi.handle(self.mpi.no_request)).then(completed)
         })
     }
@@ -133,7 +148,9 @@ impl Call {
         // SAFETY: the message is valid before the call, and the request after it.
         unsafe {
             let message = self.mpi.handle_at(message, 0);
-            self.leave(self.run(None, real), || [Message::Renamed { message, request: self.mpi.handle_at(request, 0) }])
+            self.leave(self.run(|_| (), real), |batch| {
+                batch.push(Message::Renamed { message, request: self.mpi.handle_at(request, 0) })
+            })
         }
     }
 }

@@ -10,7 +10,6 @@ use crate::units::Nanos;
 
 /// Under a launcher: trace an unmodified MPI program
 #[derive(clap::Args)]
-#[cfg_attr(not(feature = "record"), allow(dead_code))]
 #[command(after_help = "Examples:
   mpirun -n 8 skewbench record --out run -- ./app input.dat
   skewbench analyze run

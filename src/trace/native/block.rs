@@ -69,13 +69,10 @@ pub fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Appends a LEB128 integer, zigzagged if its type is signed.
-#[inline]
 pub fn put<N: VarInt>(out: &mut Vec<u8>, value: N) {
-    // In place, since copying a slice of unknown length is a call, and takes longer than the rest.
-    let before = out.len();
-    out.extend_from_slice(&[0; 10]);
-    let length = value.encode_var(&mut out[before..]);
-    out.truncate(before + length);
+    let mut bytes = [0; 10];
+    let length = value.encode_var(&mut bytes);
+    out.extend_from_slice(&bytes[..length]);
 }
 
 pub fn take<N: VarInt>(bytes: &mut &[u8]) -> Result<N> {

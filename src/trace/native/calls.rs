@@ -18,7 +18,7 @@ pub struct BegunOperation {
     /// Counts the operations of all the rank's threads, in the order in which they were posted.
     pub number: u64,
     pub communicator: u32,
-    pub tag: i32,
+    pub tag: u32,
     pub bytes: Option<u64>,
 }
 
@@ -35,9 +35,24 @@ pub enum Ending {
     Void,
     Received {
         source: Rank,
-        tag: i32,
+        tag: u32,
         bytes: u64,
     },
+}
+
+/// As `put`, in a third of the time, which counts at a dozen numbers for each call.
+#[inline(always)]
+fn put_all<const N: usize>(out: &mut Vec<u8>, values: [u64; N]) {
+    if values.iter().all(|&value| value < 0x80) {
+        return out.extend_from_slice(&values.map(|value| value as u8));
+    }
+    for mut value in values {
+        while value >= 0x80 {
+            out.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        out.push(value as u8);
+    }
 }
 
 /// Gathers one thread's calls into the body of one block. Like values lie together, since they then compress best.
@@ -55,28 +70,24 @@ impl CallsEncoder {
     #[inline]
     pub fn push(&mut self, call: &TimedCall) {
         let values = &mut self.values;
-        for begun in &call.begun {
-            put(values, begun.number.wrapping_sub(std::mem::replace(&mut self.last_number, begun.number)));
-            put(values, begun.communicator);
-            put(values, begun.tag);
-            put(values, begun.bytes.map_or(0, |bytes| bytes.saturating_add(1)));
+        for &BegunOperation { number, communicator, tag, bytes } in &call.begun {
+            let later = number.wrapping_sub(std::mem::replace(&mut self.last_number, number));
+            put_all(values, [later, communicator.into(), tag.into(), bytes.map_or(0, |bytes| bytes.saturating_add(1))]);
         }
-        put(values, call.completed.len());
+        put_all(values, [call.completed.len() as u64]);
         for completion in &call.completed {
-            put(values, self.last_number.wrapping_sub(completion.number).cast_signed());
+            let back = self.last_number.wrapping_sub(completion.number);
             match completion.ending {
-                Ending::Done => values.push(0),
-                Ending::Void => values.push(1),
+                Ending::Done => put_all(values, [back, 0]),
+                Ending::Void => put_all(values, [back, 1]),
                 Ending::Received { source, tag, bytes } => {
-                    put(values, u64::from(source.0) + 2);
-                    put(values, tag);
-                    put(values, bytes);
+                    put_all(values, [back, u64::from(source.0) + 2, tag.into(), bytes])
                 }
             }
         }
-        put(&mut self.gaps, call.span.start.since(self.last_end).0.cast_unsigned());
+        put_all(&mut self.gaps, [call.span.start.since(self.last_end).0.cast_unsigned()]);
         self.last_end = self.last_end.max(call.span.start);
-        put(&mut self.lengths, call.span.end.since(self.last_end).0.cast_unsigned());
+        put_all(&mut self.lengths, [call.span.end.since(self.last_end).0.cast_unsigned()]);
         self.last_end = self.last_end.max(call.span.end);
         self.calls += 1;
     }
@@ -122,7 +133,7 @@ pub(super) fn decode<T>(
         }
         call.completed.clear();
         for _ in 0..take::<u64>(&mut values)? {
-            let number = number.wrapping_sub(take::<i64>(&mut values)?.cast_unsigned());
+            let number = number.wrapping_sub(take(&mut values)?);
             call.completed.push(Completion { number, ending: ending(&mut values)? });
         }
         visit(known, &call)?;

@@ -92,6 +92,9 @@ impl GroupRecord {
 
     /// `position` is below `size`.
     pub fn member(&self, position: u32) -> Rank {
+        if self.width == 1 && self.listed.is_empty() {
+            return Rank(self.first.0 + position * self.stride);
+        }
         let even = || Rank(self.first.0 + position / self.width * self.stride + position % self.width);
         self.listed.get(position as usize).copied().unwrap_or_else(even)
     }

@@ -39,9 +39,9 @@ pub fn complete(mut timeline: Timeline, files: &[TraceFile]) -> Result<Timeline>
         timeline.tracks.push(track);
     }
     ends::settle(&mut timeline, awaited.into());
-    for track in timeline.tracks.iter_mut() {
+    for (track, &last_end) in timeline.tracks.iter_mut().zip(&last_ends) {
         let own = |step: &StepMark| step.with_times(|time| time + track.clock.ahead_at_aligned(time));
-        track.steps = reference.iter().map(own).collect();
+        track.steps = reference.iter().take_while(|step| step.begins < last_end).map(own).collect();
     }
     if !has_hung(files, &last_ends) {
         timeline.hang_states.clear();

@@ -26,7 +26,7 @@ pub struct PostedOperation {
     pub communicator: CommunicatorId,
     /// Of a message.
     pub peer: Option<Rank>,
-    pub tag: i32,
+    pub tag: u32,
     pub bytes: Option<u64>,
     pub ending: Option<Ending>,
     number: u64,

@@ -15,7 +15,7 @@ const MESSAGE: &str = "MPI send and receive";
 const OUTSIDE: &str = "outside MPI";
 
 /// MPI keeps the order of a communicator's collectives, and of its messages with one sender, receiver and tag.
-type QueueKey = (usize, Option<([Rank; 2], i32)>);
+type QueueKey = (usize, Option<([Rank; 2], u32)>);
 
 #[derive(Default)]
 pub struct CallEvents {
