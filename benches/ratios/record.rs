@@ -70,8 +70,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let [plain, ours, theirs] = quickest(&runs, "Loop time of")?;
     let noise = median(figures(&runs, 0, "Loop time of")?) / plain - 1.0;
     println!(
-        "  LAMMPS's steps: {plain:.4} s, and {:.1}% more in the median run; recorded: {ours:.4} s and {our_bytes} bytes; \
-         with EZTrace: {theirs:.4} s and {their_bytes} bytes",
+        "  LAMMPS's steps: {plain:.4} s, and {:.1}% more in the median run; recorded: {ours:.4} s and {our_bytes} \
+         bytes; with EZTrace: {theirs:.4} s and {their_bytes} bytes",
         100.0 * noise
     );
     bench.check("recorded over plain", ours / plain, ..1.01);

@@ -48,7 +48,8 @@ pub struct Ring {
     slots: [UnsafeCell<(u32, MaybeUninit<Message>)>; SLOTS as usize],
 }
 
-// SAFETY: a slot is written by one thread at a time and only while it is free, and read only between `added` and `taken`.
+// SAFETY: a slot is written by one thread at a time and only while it is free, and read only between `added` and
+// `taken`.
 unsafe impl Sync for Ring {}
 
 impl Ring {

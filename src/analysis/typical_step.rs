@@ -206,7 +206,7 @@ impl<'a> TypicalStep<'a> {
             let kind = TransferKind::of(timeline, collective.group, track, op);
             let mending = mendings.iter().find_map(|what_if| what_if.transfers.get(&kind));
             let was_queued = member.queued_behind.is_some();
-            // A request that its partner had met before the rank came to wait took only as long as that wait is seen to.
+            // Of a request whose partner was there before the rank came to wait, only that wait is transfer.
             let unseen = member.held.start.min(member.span.end).since(collective.latest.span.start);
             let unseen = if timeline.capabilities.ends_at_waits { unseen } else { Nanos::ZERO };
             StepMember {

@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn a_negative_power_is_held_at_zero_and_the_rest_are_fitted_again() {
-        let row = |active, joules| Equation { seconds: [1.0, active, 0.0, 0.0, 0.0, 0.0, 0.0], joules };
+        let row = |active, joules| Equation { seconds: [1.0, active, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], joules };
         let system = NormalEquations::new(&[row(0.0, 10.0), row(1.0, 6.0)]);
         let rounded = |watts: Terms| watts.map(|power| (power * 1e6).round() / 1e6);
         assert_eq!(rounded(system.solve(ALL))[..3], [10.0, -4.0, 0.0]);

@@ -55,8 +55,8 @@ fn prepare(settings: &RecordSettings) -> Result<[(&'static str, OsString); 2]> {
     let shared = Ring::open(&ring).with_context(|| format!("cannot open {}", ring.display()))?;
     shared.rest_ms.store(rest.as_millis() as u32, std::sync::atomic::Ordering::Relaxed);
 
-    // Through a shell that ends at once, so that the program finds no child that it did not start. In a process group of
-    // its own, it outlives a launcher's signal to the program's.
+    // Through a shell that ends at once, so that the program finds no child that it did not start. In a process group
+    // of its own, it outlives a launcher's signal to the program's.
     let mut writer = Command::new("/bin/sh");
     writer.args(["-c", "\"$@\" &", "sh"]).arg(std::env::current_exe()?);
     writer.args(["record".to_owned(), format!("--{WRITER_FLAG}={}", std::process::id())]);

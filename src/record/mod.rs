@@ -1,6 +1,6 @@
-//! `skewbench record`. The program runs with the library of recorder/ preloaded, and a process beside it takes what that
-//! reports, finds the loops and writes the trace. So the program has no thread and no file of ours, and its last calls
-//! outlive it.
+//! `skewbench record`. The program runs with the library of recorder/ preloaded, and a process beside it takes what
+//! that reports, finds the loops and writes the trace. So the program has no thread and no file of ours, and its last
+//! calls outlive it.
 
 mod communicators;
 mod hang;

@@ -59,7 +59,8 @@ pub fn write(settings: &RecordSettings, launched: u32) -> Result<()> {
     Ok(())
 }
 
-/// A host's writers all wake at the same times. Ranks that wait for each other then lose that time once, and not in turns.
+/// A host's writers all wake at the same times. Ranks that wait for each other then lose that time once, and not in
+/// turns.
 fn sleep_until_next_look() {
     sleep_until(Nanos((now().0 / LOOK_PERIOD.0 + 1) * LOOK_PERIOD.0), Nanos::ZERO);
 }

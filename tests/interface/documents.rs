@@ -19,6 +19,7 @@ pub fn add_names(names: &mut Names, scratch: &Scratch) {
         "windows run --reconfig-ms 1",
         "energy old/v1-energy",
         "info run",
+        "info old/v2-record",
         "compare run run --fail-above 5",
         "plan hybrid_3d --ranks 8",
         "layouts --model gpt --ranks 2 --cp 2 --simulate 0",

@@ -113,7 +113,8 @@ static void communicators(void) {
 }
 
 static void *reduce_often(void *communicator) {
-    for (int i = 0, sum = 1; i < 20; i++) MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_MAX, *(MPI_Comm *)communicator);
+    for (int i = 0, sum = 1; i < 20; i++)
+        MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_MAX, *(MPI_Comm *)communicator);
     return NULL;
 }
 
@@ -133,7 +134,8 @@ static void steps(int count, const char *fault) {
             if (!strcmp(fault, "hang")) pause();
             if (!strcmp(fault, "kill")) raise(SIGKILL);
         }
-        for (int i = 0; i < 4; i++) MPI_Sendrecv(out, 1 + step, MPI_INT, right, step, in, 4096, MPI_INT, left, step, WORLD, MPI_STATUS_IGNORE);
+        for (int i = 0; i < 4; i++)
+            MPI_Sendrecv(out, 1 + step, MPI_INT, right, step, in, 4096, MPI_INT, left, step, WORLD, MPI_STATUS_IGNORE);
         MPI_Allreduce(out, in, 2, MPI_INT, MPI_SUM, WORLD);
     }
 }
@@ -191,7 +193,8 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     left = (rank + size - 1) % size, right = (rank + 1) % size;
-    if (!strcmp(argv[1], "everything")) collectives(), messages(), communicators(), steps(argc > 2 ? atoi(argv[2]) : 0, "");
+    if (!strcmp(argv[1], "everything"))
+        collectives(), messages(), communicators(), steps(argc > 2 ? atoi(argv[2]) : 0, "");
     if (has_threads) threads();
     if (!strcmp(argv[1], "steps")) steps(atoi(argv[2]), argc > 3 ? argv[3] : "");
     if (!strcmp(argv[1], "overlapped")) overlapped(atoi(argv[2]));

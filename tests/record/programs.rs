@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use crate::common::run;
-use crate::support::{Job, SKEWBENCH, each, shape};
+use crate::support::{Job, SKEWBENCH, SOURCES, each, shape};
 
 /// How many collectives of each name, members and size there are, where all members have that size.
 fn counted(job: &Job) -> BTreeMap<(String, Vec<u32>, Option<u64>), usize> {
@@ -34,8 +34,9 @@ pub fn every_call_is_matched_with_its_size(mpi: &'static str) {
     let mut expect = |name: &str, ranks: &[u32], integers: Option<u64>| {
         *expected.entry((name.to_owned(), ranks.to_vec(), integers.map(|count| 4 * count))).or_default() += 1;
     };
-    let of_all = "Barrier:0 Barrier:0 Barrier:0 Bcast:3 Reduce:5 Allreduce:7 Scan:1 Allgather:8 Allgatherv:4 Alltoall:12 \
-                  Reduce_scatter_block:16 Gather:24 Scatter:32 Gatherv: Iallreduce:9 Ibarrier:0 Iallreduce:24 Iallreduce:25";
+    let of_all = "Barrier:0 Barrier:0 Barrier:0 Bcast:3 Reduce:5 Allreduce:7 Scan:1 Allgather:8 Allgatherv:4 \
+                  Alltoall:12 Reduce_scatter_block:16 Gather:24 Scatter:32 Gatherv: Iallreduce:9 Ibarrier:0 \
+                  Iallreduce:24 Iallreduce:25";
     for (name, integers) in of_all.split(' ').map(|one| one.split_once(':').unwrap()) {
         expect(&format!("MPI_{name}"), &[0, 1, 2, 3], integers.parse().ok());
     }
@@ -135,4 +136,12 @@ fn a_hosts_energy_is_measured_once() {
     let [joules, nanos] = ["measured_joules", "measured_ns"].map(|field| energy[field].as_f64().unwrap());
     assert!(nanos > 1e9 && (joules / (80e-9 * nanos) - 1.0).abs() < 0.3, "{energy}");
     assert_eq!((each(&energy["meters"], "ranks"), &energy["whole"]), (json!([[0, 1]]), &json!(true)));
+}
+
+#[test]
+fn a_recording_of_version_2_still_opens() {
+    let job = Job::new("");
+    std::os::unix::fs::symlink(format!("{SOURCES}/../fixtures/v2-record"), job.scratch.path("run")).unwrap();
+    // It is of `program everything 6`: the 77 collectives above, and 17 in each step.
+    assert_eq!(job.matched()["totals"]["collectives"], 77 + 6 * 17);
 }

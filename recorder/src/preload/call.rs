@@ -35,8 +35,10 @@ struct ThreadState {
 }
 
 thread_local! {
-    static THREAD: ThreadState =
-        const { ThreadState { number: Cell::new(None), is_in_call: Cell::new(false), polled: Cell::new((0, 0)), reading: Cell::new((0, 0)) } };
+    static THREAD: ThreadState = const {
+        let (number, is_in_call) = (Cell::new(None), Cell::new(false));
+        ThreadState { number, is_in_call, polled: Cell::new((0, 0)), reading: Cell::new((0, 0)) }
+    };
 }
 
 /// The return address, mixed with the depth of the stack, which tells callers apart behind a wrapper or a Fortran

@@ -12,7 +12,7 @@ use super::mpi::{Word, real};
 use super::operations::Size::{Counts, Each, Empty, Rooted, Unknown, Whole};
 use super::requests::Completes::{self, All, AllIf, One};
 use crate::message::Message::{CommunicatorFreed, RequestFreed, Starts};
-use crate::message::{FunctionName, Traffic};
+use crate::message::{FunctionName as Name, Traffic};
 
 /// Defines both names of a function. In `$body`, `$real` calls the one that it hides.
 macro_rules! export {
@@ -44,7 +44,7 @@ macro_rules! recorded {
         $(recorded!(@one $call $real $name $arguments $changed $how);)+
     };
     (@one $call:ident $real:ident $name:ident ($($argument:ident)*) [$($changed:ident)?] $how:expr) => {
-        export!($name($($argument)*) |hidden| match Call::begin(&const { FunctionName::new(stringify!($name)) }, site()) {
+        export!($name($($argument)*) |hidden| match Call::begin(&const { Name::new(stringify!($name)) }, site()) {
             None => hidden($($argument),*),
             Some($call) => {
                 let $real = |$($changed)?| hidden($($argument),*);
@@ -59,7 +59,8 @@ macro_rules! collectives {
     ($($blocking:ident $posted:ident($($argument:ident)*) => $traffic:ident, $size:expr;)*) => {$(
         recorded! { |call, real|
             $blocking($($argument)* comm) => call.blocking(call.collective(Traffic::$traffic, $size, comm), real);
-            $posted($($argument)* comm request) => call.posting(call.collective(Traffic::$traffic, $size, comm), request, real);
+            $posted($($argument)* comm request) =>
+                call.posting(call.collective(Traffic::$traffic, $size, comm), request, real);
         }
     )*};
 }
@@ -110,7 +111,8 @@ recorded! { |call, real|
     Probe(from tag comm status) => call.plain(None, real);
     Iprobe(from tag comm flag status) => call.probing(flag, None, real);
     Mprobe(from tag comm message status) => call.posting(call.receive(from, tag, comm), message, real);
-    Improbe(from tag comm flag message status) => call.probing(flag, Some((call.receive(from, tag, comm), message)), real);
+    Improbe(from tag comm flag message status) =>
+        call.probing(flag, Some((call.receive(from, tag, comm), message)), real);
     Mrecv(data n ty message status) [status] => call.completing((1, message, status), (All, false), real);
     Imrecv(data n ty message request) => call.renaming(message, request, real);
 
@@ -142,7 +144,8 @@ recorded! { |call, real|
     Comm_free | Comm_disconnect(comm) => call.plain(call.handles(1, comm).map(CommunicatorFreed), real);
 
     // These may wait for other ranks, so their time is not the rank's own work.
-    Win_free | Win_complete | Win_wait | Win_flush_all | Win_unlock_all | File_close | File_sync(a) => call.plain(None, real);
+    Win_free | Win_complete | Win_wait | Win_flush_all | Win_unlock_all | File_close | File_sync(a) =>
+        call.plain(None, real);
     Win_fence | Win_flush | Win_unlock(a b) => call.plain(None, real);
     Win_start(a b c) => call.plain(None, real);
     Win_lock(a b c d) => call.plain(None, real);

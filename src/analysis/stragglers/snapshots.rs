@@ -1,7 +1,8 @@
 //! Intervals for the ranks of a solver, which swap halos with their neighbours and seldom have a sync point.
 //!
 //! The exchanges keep them within a time step of each other. So all ranks' progress is noted at their messages, after
-//! about equal amounts of work. A long stall of one rank falls into one interval, and so does a burst of short messages.
+//! about equal amounts of work. A long stall of one rank falls into one interval, and so does a burst of short
+//! messages.
 
 use super::intervals::{Interval, MemberProgress};
 use super::thresholds::*;

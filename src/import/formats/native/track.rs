@@ -11,7 +11,8 @@ use crate::trace::{Clock, Events, Op, Process, Track, Tracks};
 pub struct SharedClocks(HashMap<String, TrackId>);
 
 impl SharedClocks {
-    /// For the next of `tracks`. Ranks that read one clock get one correction, so that no error of measuring it parts them.
+    /// For the next of `tracks`. Ranks that read one clock get one correction, so that no error of measuring it parts
+    /// them.
     pub fn of(&mut self, file: &TraceFile, tracks: &Tracks) -> (ClockId, Clock) {
         let own = tracks.next_key();
         let first = file.header.clock.clone().map_or(own, |clock| *self.0.entry(clock).or_insert(own));

@@ -9,8 +9,8 @@ use crate::trace::StepMark;
 use crate::trace::native::{Repeat, SymbolId, ThreadStructure};
 use crate::units::{Nanos, Span};
 
-/// The main loop is the one with most passes of those that hold over this share of the work done in loops. An inner loop
-/// of exchanges holds little work, and an outer one, of output every so many steps, has fewer passes.
+/// The main loop is the one with most passes of those that hold over this share of the work done in loops. An inner
+/// loop of exchanges holds little work, and an outer one, of output every so many steps, has fewer passes.
 const MIN_WORK_SHARE: f64 = 0.5;
 /// Fewer passes may be chance.
 const MIN_PASSES: u64 = 3;
