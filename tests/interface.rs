@@ -1,7 +1,7 @@
 //! The names that scripts rely on. tests/fixtures/interface.txt lists those that have been released, and none may go.
 //! Its lines of the Python package are held against that by python/tests/test_interface.py.
 #![cfg(all(feature = "dp", feature = "fsdp", feature = "dp_pp", feature = "dp_pp_tp", feature = "dp_pp_moe"))]
-#![cfg(all(feature = "netcheck", feature = "replay"))]
+#![cfg(all(feature = "netcheck", feature = "replay", feature = "record"))]
 
 #[path = "build/checkout.rs"]
 #[allow(dead_code, reason = "tests/build uses the rest")]

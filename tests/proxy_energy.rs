@@ -3,9 +3,6 @@
 
 mod common;
 
-use std::process::Command;
-use std::time::{Duration, Instant};
-
 use common::meters::{Held, RANGE, Zones, with_meters};
 use common::trace::Trace;
 use common::{Finished, Scratch, eventually, run, start};

@@ -10,7 +10,7 @@ use super::loops::LoopFinder;
 use super::requests::{Posted, Requests};
 use crate::trace::ClockSample;
 use crate::trace::native::{
-    Activity, Begins, CallRecord, CallsEncoder, LastState, MAX_BLOCK_CALLS, StructureRecord, SymbolId, TimedCall,
+    Activity, Begins, CallRecord, CallValues, CallsEncoder, LastState, MAX_BLOCK_CALLS, StructureRecord, SymbolId,
     Writer,
 };
 use crate::units::{Nanos, OpKind, Rank, Span};
@@ -36,7 +36,7 @@ struct RecordedThread {
     /// Of the call that it is in, or else of the last.
     key: CallKey,
     is_inside: bool,
-    call: TimedCall,
+    call: CallValues,
     /// What the call began, and has not handed to a request.
     blocking: Vec<Option<Posted>>,
     /// The requests that it began again, and those that it waits for.

@@ -11,14 +11,14 @@ use crate::trace::native::{Begins, BegunOperation, Completion, Ending, GroupReco
 use crate::units::{OpKind, Rank};
 
 /// A communicator's collectives, or its messages from one rank to another.
-type SeriesKey = (CommunicatorId, Option<[Rank; 2]>);
+type ProgressKey = (CommunicatorId, Option<[Rank; 2]>);
 
 #[derive(Clone, Copy)]
 pub struct Posted {
     pub begins: Begins,
     pub begun: BegunOperation,
     /// `None` until the sender is known.
-    series: Option<SeriesKey>,
+    series: Option<ProgressKey>,
 }
 
 pub struct Requests {
@@ -30,7 +30,7 @@ pub struct Requests {
     /// With their communicators looked up, since those may be freed before them.
     persistent: FxHashMap<u64, Option<Posted>>,
     /// Only a hang needs it.
-    begun: Option<FxHashMap<SeriesKey, u32>>,
+    begun: Option<FxHashMap<ProgressKey, u32>>,
 }
 
 fn kind(traffic: Traffic) -> OpKind {
@@ -83,7 +83,7 @@ impl Requests {
     }
 
     #[inline(always)]
-    fn count(&mut self, series: Option<SeriesKey>, change: i32) {
+    fn count(&mut self, series: Option<ProgressKey>, change: i32) {
         if let Some((begun, series)) = self.begun.as_mut().zip(series) {
             let count = begun.entry(series).or_default();
             *count = count.wrapping_add_signed(change);

@@ -6,7 +6,7 @@ use crate::common::{Finished, PROXIES, Scratch, eventually, start, subcommands};
 use crate::{Names, binary, run_line};
 
 /// Each command of skewbench, with words on which it succeeds and words on which it fails.
-const COMMANDS: [(&str, &str, Option<&str>); 12] = [
+const COMMANDS: [(&str, &str, Option<&str>); 13] = [
     ("analyze", "old/v1", Some("absent")),
     ("compare", "old/v1 old/v1", Some("old/v1 absent")),
     ("completions", "bash", None),
@@ -16,6 +16,7 @@ const COMMANDS: [(&str, &str, Option<&str>); 12] = [
     ("layouts", "--model gpt --ranks 2", Some("--model absent --ranks 2")),
     ("models", "", Some("--model absent")),
     ("plan", "dp --ranks 2", Some("dp --ranks 2 --model absent")),
+    ("record", "-- true", Some("-- ./absent")),
     ("report", "old/v1 -o page.html", Some("absent -o page.html")),
     ("simulate", "dp --ranks 2", Some("dp --ranks 2 --out run")),
     ("windows", "old/v1-nodes --ranks-per-node 1", Some("absent")),

@@ -6,7 +6,7 @@ use super::block::{pack, put, take, unpack};
 use crate::units::{Nanos, Rank, Span};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct TimedCall {
+pub struct CallValues {
     pub span: Span,
     /// One for each that its `CallRecord` begins.
     pub begun: Vec<BegunOperation>,
@@ -68,7 +68,7 @@ pub struct CallsEncoder {
 
 impl CallsEncoder {
     #[inline]
-    pub fn push(&mut self, call: &TimedCall) {
+    pub fn push(&mut self, call: &CallValues) {
         let values = &mut self.values;
         for &BegunOperation { number, communicator, tag, bytes } in &call.begun {
             let later = number.wrapping_sub(std::mem::replace(&mut self.last_number, number));
@@ -115,12 +115,12 @@ pub(super) fn totals(body: &mut &[u8]) -> Result<(u32, u64)> {
 pub(super) fn decode<T>(
     mut body: &[u8],
     mut begins: impl FnMut() -> Option<(usize, T)>,
-    mut visit: impl FnMut(T, &TimedCall) -> Result<()>,
+    mut visit: impl FnMut(T, &CallValues) -> Result<()>,
 ) -> Result<()> {
     let (_, calls) = totals(&mut body)?;
     let columns = [column(&mut body)?, column(&mut body)?, column(&mut body)?];
     let [mut values, mut gaps, mut lengths] = columns.each_ref().map(Vec::as_slice);
-    let (mut call, mut number) = (TimedCall::default(), 0u64);
+    let (mut call, mut number) = (CallValues::default(), 0u64);
     for _ in 0..calls {
         let (operations, known) = begins().context("it has more calls than its structure")?;
         let start = call.span.end + duration(&mut gaps)?;

@@ -12,7 +12,7 @@ mod times;
 mod writer;
 
 pub use block::MAGIC;
-pub use calls::{BegunOperation, CallsEncoder, Completion, Ending, TimedCall};
+pub use calls::{BegunOperation, CallValues, CallsEncoder, Completion, Ending};
 pub use energy::{EnergyRecord, MeterRecord, Part, Tick, UnmeasuredInterval};
 pub use last_state::{Activity, LastState, Progress, RankHangState, Series};
 pub use reader::{TimesBlock, TraceFile};

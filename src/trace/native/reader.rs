@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::block::{CHECKSUM_BYTES, MAGIC, MAX_BLOCK_BYTES, PREAMBLE_BYTES, VERSION, from_json, kind, take, unframe};
-use super::calls::{self, TimedCall};
+use super::calls::{self, CallValues};
 use super::energy::EnergyRecord;
 use super::last_state::{LastState, read_hang};
 use super::records::{GroupRecord, Header, Sequence};
@@ -105,12 +105,12 @@ impl TraceFile {
     pub fn each_call(
         &self,
         thread: u32,
-        mut visit: impl FnMut(SymbolId, &CallRecord, &TimedCall) -> Result<()>,
+        mut visit: impl FnMut(SymbolId, &CallRecord, &CallValues) -> Result<()>,
     ) -> Result<()> {
         let ThreadRecord { structure, blocks, .. } = &self.threads[&thread];
         let mut order = structure.in_order().map(|(symbol, call)| (call.begins.len(), (symbol, call)));
         for place in blocks {
-            let visit = |(symbol, call), timed: &TimedCall| visit(symbol, call, timed);
+            let visit = |(symbol, call), timed: &CallValues| visit(symbol, call, timed);
             let read = place.read_body(&self.path).and_then(|body| calls::decode(&body, || order.next(), visit));
             read.with_context(|| place.unusable(&self.path))?;
         }
