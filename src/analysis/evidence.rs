@@ -104,8 +104,8 @@ pub struct Hang {
 impl Hang {
     /// "rank 3 never arrived".
     pub fn faults(&self) -> String {
-        let faults = distinct(self.culprits.iter().map(|culprit| culprit.fault)).into_iter().map(|fault| {
-            let ranks = self.culprits.iter().filter(|culprit| culprit.fault == fault).map(|culprit| culprit.rank);
+        let faults = distinct(self.culprits.iter().map(Culprit::fault)).into_iter().map(|fault| {
+            let ranks = self.culprits.iter().filter(|culprit| culprit.fault() == fault).map(|culprit| culprit.rank);
             format!("{} {}", rank_list(ranks), fault.words())
         });
         Vec::from_iter(faults).join(", and ")
@@ -131,11 +131,19 @@ pub struct Culprit {
     pub phase: Option<String>,
     /// Whether it was running, and its host could not be reached.
     pub unreachable: bool,
+    #[serde(flatten)]
+    pub dumped: Option<DumpedFault>,
+}
+
+/// What a flight-recorder dump shows of a culprit.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct DumpedFault {
     pub fault: CulpritFault,
-    /// From a dump: its last call, or the one that shows its fault; what its group called instead; and its stack, the
-    /// innermost frame first.
+    /// Its last, or the one that shows its fault.
     pub call: Option<String>,
+    /// What the rest of its group called instead.
     pub expected_call: Option<String>,
+    /// Of `call`, the innermost frame first.
     pub stack: Vec<String>,
 }
 
@@ -163,8 +171,11 @@ impl CulpritFault {
 impl Culprit {
     /// One that never arrived.
     pub fn absent(rank: Rank, host: Option<String>, phase: Option<String>) -> Self {
-        let fault = CulpritFault::NeverArrived;
-        Self { rank, host, phase, unreachable: false, fault, call: None, expected_call: None, stack: Vec::new() }
+        Self { rank, host, phase, unreachable: false, dumped: None }
+    }
+
+    pub fn fault(&self) -> CulpritFault {
+        self.dumped.as_ref().map_or(CulpritFault::NeverArrived, |dumped| dumped.fault)
     }
 }
 

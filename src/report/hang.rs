@@ -1,7 +1,7 @@
 //! A hang in words: who never arrived, and who waits in what.
 
 use super::words::Words;
-use crate::analysis::evidence::{Culprit, CulpritFault, Hang, HangWait, HungOperation};
+use crate::analysis::evidence::{Culprit, CulpritFault, DumpedFault, Hang, HangWait, HungOperation};
 use crate::text::{counted, rank_list, sentence};
 use crate::units::Rank;
 
@@ -31,7 +31,7 @@ pub fn words(hang: &Hang) -> Words {
         "the job hung, and these files do not show which rank never arrived".to_owned()
     };
     let mut details = vec![hang.quiet()];
-    details.extend(culprits.iter().take(MAX_CULPRITS).flat_map(|one| [Some(culprit(one)), stack(one)]).flatten());
+    details.extend(culprits.iter().take(MAX_CULPRITS).flat_map(culprit));
     details.extend(waits.iter().take(MAX_WAITS).map(|one| wait(one, unseen)));
     if waits.len() > MAX_WAITS {
         details.push(format!("`skewbench analyze --json` lists {}", counted(waits.len() - MAX_WAITS, "more wait")));
@@ -44,40 +44,38 @@ pub fn words(hang: &Hang) -> Words {
     Words { headline, details: details.iter().map(|detail| sentence(detail)).collect() }
 }
 
-fn culprit(Culprit { rank, host, phase, unreachable, fault, call, expected_call, .. }: &Culprit) -> String {
-    let host = host.as_ref().map_or(String::new(), |host| format!(" on {host}"));
-    match (fault, call) {
-        (CulpritFault::OtherCall, Some(call)) => {
-            return format!(
-                "rank {rank} called {call}, and the others {}",
-                expected_call.as_deref().unwrap_or_default()
-            );
-        }
-        (CulpritFault::DeviceStopped, Some(call)) => {
-            return format!("the GPU of rank {rank} stopped in or before {call}");
-        }
-        (_, Some(call)) => return format!("rank {rank} waits for no other rank. Its last call was {call}"),
-        (_, None) if host.is_empty() && phase.is_none() => {
-            return format!("rank {rank} waits for no other rank: its dump has no unfinished call");
-        }
-        _ => {}
+fn culprit(Culprit { rank, host, phase, unreachable, dumped }: &Culprit) -> Vec<String> {
+    if let Some(dumped) = dumped {
+        return [dumped_call(*rank, dumped)].into_iter().chain(stack(&dumped.stack)).collect();
     }
-    match phase {
+    let host = host.as_ref().map_or(String::new(), |host| format!(" on {host}"));
+    vec![match phase {
         _ if *unreachable => format!("rank {rank}{host} was running, but no message got through"),
         Some(phase) => format!("rank {rank}{host} stopped in {phase}, waiting for no other rank"),
         None => format!(
             "rank {rank}{host} could not say where it was: it was killed or stopped, or its host, GPU or disk does \
              not answer"
         ),
+    }]
+}
+
+fn dumped_call(rank: Rank, DumpedFault { fault, call, expected_call, .. }: &DumpedFault) -> String {
+    let Some(call) = call else {
+        return format!("rank {rank} waits for no other rank: its dump has no unfinished call");
+    };
+    match fault {
+        CulpritFault::NeverArrived => format!("rank {rank} waits for no other rank. Its last call was {call}"),
+        CulpritFault::DeviceStopped => format!("the GPU of rank {rank} stopped in or before {call}"),
+        CulpritFault::OtherCall => {
+            format!("rank {rank} called {call}, and the others {}", expected_call.as_deref().unwrap_or_default())
+        }
     }
 }
 
-fn stack(Culprit { stack, .. }: &Culprit) -> Option<String> {
+fn stack(frames: &[String]) -> Option<String> {
     // PyTorch's own frames say nothing of where the job was.
-    let own =
-        stack.iter().skip_while(|frame| frame.contains("/torch/") && !stack.iter().all(|one| one.contains("/torch/")));
-    (!stack.is_empty())
-        .then(|| format!("it was made in {}", Vec::from_iter(own.take(MAX_FRAMES).map(String::as_str)).join(", from ")))
+    let own = &frames[frames.iter().position(|frame| !frame.contains("/torch/")).unwrap_or(0)..];
+    (!own.is_empty()).then(|| format!("it was made in {}", own[..own.len().min(MAX_FRAMES)].join(", from ")))
 }
 
 fn wait(HangWait { ranks, phase, operation, waiting_for }: &HangWait, unseen: &[Rank]) -> String {

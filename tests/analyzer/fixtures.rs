@@ -65,9 +65,9 @@ fn a_newer_version_is_refused_by_name() {
     let folder = TempDir::new().unwrap();
     let (trace, summary) = (folder.path().join("rank-0.trace"), folder.path().join("summary.json"));
     let mut bytes = std::fs::read(Path::new(VERSION_1).join("rank-0.trace")).unwrap();
-    bytes[8] = 2;
+    bytes[8] = 3;
     std::fs::write(&trace, bytes).unwrap();
-    analyze(&trace, &[]).refuses(&["rank-0.trace", "format version 2", "upgrade"]);
+    analyze(&trace, &[]).refuses(&["rank-0.trace", "format version 3", "upgrade"]);
     std::fs::write(&summary, r#"{"schema": 2}"#).unwrap();
     Outcome::of(skewbench().arg("compare").args([&summary, &summary])).refuses(&[
         "summary.json",

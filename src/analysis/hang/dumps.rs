@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::chain::along_the_chain;
 use super::mismatch::{self, Mismatch};
 use super::progress::{JobProgress, RankProgress};
-use crate::analysis::evidence::{Culprit, CulpritFault, Hang, HangWait, HungOperation};
+use crate::analysis::evidence::{Culprit, CulpritFault, DumpedFault, Hang, HangWait, HungOperation};
 use crate::sets::{Sets, distinct};
 use crate::text::{counted, rank_list, some_of};
 use crate::trace::flight::{EntryState, FlightCall, FlightDumps, FlightEntry, FlightGroupId};
@@ -149,8 +149,9 @@ fn add_mismatch(job: &JobProgress<'_>, Mismatch { group, number, sides }: &Misma
         return;
     }
     for &(rank, place) in sides[1..].iter().flat_map(|(_, ranks)| ranks) {
-        let own = culprit(job, job.of_rank(rank).expect("it has entries"), Some(place), CulpritFault::OtherCall);
-        hang.culprits.push(Culprit { expected_call: Some(describe(usual)), ..own });
+        let mut own = culprit(job, job.of_rank(rank).expect("it has entries"), Some(place), CulpritFault::OtherCall);
+        own.dumped.iter_mut().for_each(|dumped| dumped.expected_call = Some(describe(usual)));
+        hang.culprits.push(own);
     }
 }
 
@@ -174,7 +175,8 @@ fn culprit(
         format!("{} (#{number} of the {} group)", describe(&job.flight.calls[call]), job.flight.groups[group].label)
     });
     let stack = dump.stacks.iter().find(|(at, _)| Some(*at) == place).map(|(_, stack)| stack.clone());
-    Culprit { fault, call, stack: stack.unwrap_or_default(), ..Culprit::absent(dump.rank, None, None) }
+    let dumped = Some(DumpedFault { fault, call, expected_call: None, stack: stack.unwrap_or_default() });
+    Culprit { dumped, ..Culprit::absent(dump.rank, None, None) }
 }
 
 /// A host issues far ahead of its GPU, so a rank is in the oldest operation that it has not got past.

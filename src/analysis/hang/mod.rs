@@ -51,7 +51,7 @@ fn explanation(hang: &Hang) -> Explanation {
         ),
         [first, ..] => (
             format!("{}; {quiet}", hang.faults()),
-            match first.fault {
+            match first.fault() {
                 CulpritFault::NeverArrived => {
                     "take a stack dump there, as with py-spy or gdb, and read that host's logs"
                 }
