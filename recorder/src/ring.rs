@@ -2,7 +2,7 @@
 //! it outlives the program.
 
 use std::cell::UnsafeCell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_long, c_void};
 use std::fs::File;
 use std::io::{Error, Result};
 use std::mem::MaybeUninit;
@@ -16,16 +16,30 @@ use crate::message::Message;
 
 /// 12 MiB, or about 80,000 calls.
 const SLOTS: u64 = 1 << 18;
+/// The writer is woken after so many, which leaves it the rest of the ring to get a core in.
+const SLOTS_BETWEEN_WAKES: u64 = SLOTS / 8;
 /// A writer that takes nothing for so long is dead, or its disk is, and the program goes on without it.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const WAIT_STEP: Duration = Duration::from_micros(200);
 
 unsafe extern "C" {
+    fn syscall(number: c_long, ...) -> c_long;
     fn mmap(at: *mut c_void, length: usize, protection: c_int, flags: c_int, file: c_int, offset: i64) -> *mut c_void;
 }
 const READ_AND_WRITE: c_int = 0x3;
 /// `MAP_SHARED`, and `MAP_POPULATE` so that no recorded call takes a page fault.
 const SHARED_AND_POPULATED: c_int = 0x8001;
+
+const SYS_FUTEX: c_long = if cfg!(target_arch = "x86_64") {
+    202
+} else if cfg!(target_arch = "powerpc64") {
+    221
+} else {
+    // That of Linux's generic table, which Arm and RISC-V use.
+    98
+};
+const FUTEX_WAIT: c_long = 0;
+const FUTEX_WAKE: c_long = 1;
 
 /// On a cache line of its own.
 #[repr(C, align(128))]
@@ -39,6 +53,8 @@ pub struct Ring {
     is_locked: AtomicBool,
     is_serial: AtomicBool,
     is_closed: AtomicBool,
+    /// 1 if the writer has been woken since it last slept.
+    is_woken: AtomicU32,
     program: AtomicU32,
     /// How long the program is to rest after `MPI_Init` and before `MPI_Finalize`.
     pub rest_ms: AtomicU32,
@@ -96,10 +112,14 @@ impl Ring {
         while !self.is_serial.load(Relaxed) && self.is_locked.swap(true, Acquire) {
             std::thread::yield_now();
         }
-        let mut batch = Batch { ring: self, thread, added: self.added.0.load(Relaxed) };
+        let before = self.added.0.load(Relaxed);
+        let mut batch = Batch { ring: self, thread, added: before };
         fill(&mut batch);
         self.added.0.store(batch.added, Release);
         self.is_locked.store(false, Release);
+        if batch.added / SLOTS_BETWEEN_WAKES != before / SLOTS_BETWEEN_WAKES {
+            self.wake();
+        }
     }
 
     /// Spares `add` its lock, which has to wait until all earlier stores have reached the cache.
@@ -117,8 +137,25 @@ impl Ring {
         !self.is_closed()
     }
 
+    /// Has the writer take what is there, without waiting for its time.
+    #[cold]
+    pub fn wake(&self) {
+        self.is_woken.store(1, Release);
+        // SAFETY: the word stays mapped, and the kernel only wakes those who wait on it.
+        unsafe { syscall(SYS_FUTEX, self.is_woken.as_ptr(), FUTEX_WAKE, 1 as c_long) };
+    }
+
+    /// Until `wake`, and for `most` at most.
+    pub fn sleep(&self, most: Duration) {
+        let timeout = [most.as_secs().cast_signed(), most.subsec_nanos().into()];
+        // SAFETY: the kernel only reads the word and the timeout, and a `timespec` is two such numbers.
+        unsafe { syscall(SYS_FUTEX, self.is_woken.as_ptr(), FUTEX_WAIT, 0 as c_long, timeout.as_ptr()) };
+        self.is_woken.swap(0, Acquire);
+    }
+
     /// Or until it is closed. A writer that does not get there in time is given up.
     pub fn wait_for(&self, is_done: impl Fn() -> bool) {
+        self.wake();
         let mut waited = Duration::ZERO;
         while !is_done() && !self.is_closed() {
             let began = Instant::now();

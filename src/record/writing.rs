@@ -16,17 +16,16 @@ use super::process::{self, ProcessState};
 use super::rank::RankRecorder;
 use super::requests::Requests;
 use super::settings::RecordSettings;
-use crate::backend::process::{host_name, now, sleep_until};
+use crate::backend::process::{host_name, now};
 use crate::proxy::{Launcher, clock_identity, console};
 use crate::results::folder;
 use crate::trace::native::{Header, RECORDED, Writer};
 use crate::units::{Nanos, Rank};
 
-/// Between looks at the ring, which at this pace takes 8 million calls a second.
-const LOOK_PERIOD: Nanos = Nanos::millis(10);
 /// The most that is lost if the writer is killed too.
 const FLUSH_PERIOD: Nanos = Nanos::seconds(1);
-/// Between looks at a rank that stands still. Of a longer time, in which the job was suspended, only twice this counts.
+/// Between looks at the ring and the program, unless the library wakes this process. Of a longer time, in which the job
+/// was suspended, only twice this counts.
 const WATCH_PERIOD: Nanos = Nanos::millis(250);
 
 /// `launched` is the process that became the program, or a script that starts it.
@@ -59,12 +58,6 @@ pub fn write(settings: &RecordSettings, launched: u32) -> Result<()> {
     Ok(())
 }
 
-/// A host's writers all wake at the same times. Ranks that wait for each other then lose that time once, and not in
-/// turns.
-fn sleep_until_next_look() {
-    sleep_until(Nanos((now().0 / LOOK_PERIOD.0 + 1) * LOOK_PERIOD.0), Nanos::ZERO);
-}
-
 /// What the library says when MPI has started.
 #[derive(Default)]
 struct RunStart {
@@ -90,7 +83,7 @@ impl RunStart {
             } else if has_ended {
                 return None;
             }
-            sleep_until_next_look();
+            ring.sleep(WATCH_PERIOD.to_duration());
         }
     }
 
@@ -178,7 +171,7 @@ impl RankWriting {
             if has_moved {
                 watched = time;
                 self.watch.as_mut().map_or(Ok(()), |watch| watch.moved(&mut self.rank))?;
-            } else if time - watched >= WATCH_PERIOD {
+            } else {
                 let more = (time - std::mem::replace(&mut watched, time)).min(WATCH_PERIOD + WATCH_PERIOD);
                 let is_polling = std::mem::replace(&mut polls, ring.polls.load(Relaxed)) != polls;
                 state = self.stood_still(more, is_polling, (state, process::state_of(pid)))?;
@@ -187,7 +180,7 @@ impl RankWriting {
                 flushed = time;
                 self.flush()?;
             }
-            sleep_until_next_look();
+            ring.sleep(WATCH_PERIOD.to_duration());
         }
     }
 

@@ -52,6 +52,7 @@ fn attach() -> Result<(), String> {
         let clock = clock::measure(&mpi, communicator);
         ring.add(0, |batch| batch.extend(messages.into_iter().chain([clock])));
     }
+    ring.wake();
     rest(ring);
     RECORDER.get_or_init(|| Recorder { mpi, ring, communicator, counter: CycleCounter::calibrate() });
     // The program's own time counts from the end of this call.
