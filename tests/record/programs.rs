@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use crate::common::run;
-use crate::support::{Job, SKEWBENCH, SOURCES, each, shape};
+use crate::support::{Job, SKEWBENCH, each, shape};
 
 /// How many collectives of each name, members and size there are, where all members have that size.
 fn counted(job: &Job) -> BTreeMap<(String, Vec<u32>, Option<u64>), usize> {
@@ -68,18 +68,6 @@ fn several_threads() {
     threads_have_their_own_loops("");
 }
 
-/// Rank 1 takes 30 ms where the others take 10. Whatever else the machine does, mending it must win much.
-fn assert_names_and_prices_the_slow_rank(job: &Job) {
-    let found = job.matched();
-    assert_eq!((each(&found["stragglers"], "rank"), found["steps"].as_array().unwrap().len()), (json!([1]), 30));
-    assert!(found["findings"][0]["saving"].as_f64().unwrap() > 0.3, "{}", found["findings"]);
-    let replayed = |flags: &str, out: &str| {
-        job.skewbench(&format!("simulate replay --profile run {flags} --out {out}")).succeeded();
-        job.scratch.summary(out)["iteration_ns"][0].as_f64().unwrap()
-    };
-    assert!(replayed("--healed", "healed") < 0.7 * replayed("", "again"));
-}
-
 #[test]
 fn loops_outlast_changing_sizes_and_tags_and_give_the_steps() {
     let job = Job::in_c("");
@@ -88,17 +76,27 @@ fn loops_outlast_changing_sizes_and_tags_and_give_the_steps() {
     assert!(
         job.skewbench("info run").succeeded().stdout.contains("\n  30 x 5 calls, from MPI_Sendrecv\n    4 x 1 call")
     );
-    assert_names_and_prices_the_slow_rank(&job);
+    let found = job.matched();
+    assert_eq!((each(&found["stragglers"], "rank"), found["steps"].as_array().unwrap().len()), (json!([1]), 30));
     job.skewbench("report run -o run.html").succeeded();
     #[cfg(feature = "replay")]
     run(&mut job.scratch.mpirun(env!("CARGO_BIN_EXE_replay"), &[(3, "--profile run --verify -w 0 -r 1")])).succeeded();
 }
 
+/// Of `program steps 30 slow` and `program overlapped 30`, on an idle machine. Rank 1 takes 30 ms and the others 10.
 #[test]
-fn work_between_a_request_and_its_wait_is_no_transfer() {
-    let job = Job::in_c("");
-    job.record(3, "-- ./program overlapped 30").succeeded();
-    assert_names_and_prices_the_slow_rank(&job);
+fn neither_the_wait_for_another_request_nor_work_before_a_wait_is_a_transfer() {
+    for fixture in ["v2-record-slow", "v2-record-overlapped"] {
+        let job = Job::of_fixture(fixture);
+        let found = job.matched();
+        let saving = found["findings"][0]["saving"].as_f64().unwrap();
+        assert!((0.6..0.67).contains(&saving) && found["findings"][0]["ranks"] == json!([1]), "{}", found["findings"]);
+        let time = |part: &str| found["ranks"][0]["time"][part].as_f64().unwrap();
+        assert!(time("transfer_ns") < 0.05 * time("wait_ns"), "{}", found["ranks"]);
+        job.skewbench("simulate replay --profile run --healed --out healed").succeeded();
+        let healed = job.scratch.summary("healed")["iteration_ns"][0].as_f64().unwrap();
+        assert!((10e6..11e6).contains(&healed), "{fixture}: {healed}");
+    }
 }
 
 #[test]
@@ -140,8 +138,7 @@ fn a_hosts_energy_is_measured_once() {
 
 #[test]
 fn a_recording_of_version_2_still_opens() {
-    let job = Job::new("");
-    std::os::unix::fs::symlink(format!("{SOURCES}/../fixtures/v2-record"), job.scratch.path("run")).unwrap();
+    let job = Job::of_fixture("v2-record");
     // It is of `program everything 6`: the 77 collectives above, and 17 in each step.
     assert_eq!(job.matched()["totals"]["collectives"], 77 + 6 * 17);
 }

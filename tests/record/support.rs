@@ -28,6 +28,13 @@ impl Job {
         job
     }
 
+    /// With a recording of tests/fixtures as `run`.
+    pub fn of_fixture(name: &str) -> Self {
+        let job = Self::new("");
+        std::os::unix::fs::symlink(format!("{SOURCES}/../fixtures/{name}"), job.scratch.path("run")).unwrap();
+        job
+    }
+
     pub fn compile(&self, compiler: &str, source: &str, flags: &str) {
         let mut command = self.scratch.alone(&format!("{compiler}{}", self.suffix), &format!("-o program {flags}"));
         run(command.arg(format!("{SOURCES}/{source}"))).succeeded();
