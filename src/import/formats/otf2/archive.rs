@@ -9,6 +9,10 @@ use rustc_hash::FxHashMap;
 use super::definitions::{Anchor, GlobalDefinitions};
 use super::location::LocationEvents;
 use crate::sets::distinct;
+use crate::trace::Omission;
+use crate::units::Rank;
+
+pub const NOUN: &str = "an OTF2 archive";
 
 pub struct OpenArchive<'a> {
     pub path: &'a Path,
@@ -51,4 +55,12 @@ impl OpenArchive<'_> {
             .map(|process| of_processes[process].iter().map(read).collect())
             .collect()
     }
+}
+
+/// `locations` has those of each of `ranks`.
+pub fn cut_short(ranks: &[Rank], locations: &[Vec<LocationEvents>]) -> Option<Omission> {
+    let cut = ranks.iter().zip(locations).filter(|(_, own)| own.iter().any(|one| !one.is_whole));
+    let (ranks, why) =
+        (Vec::from_iter(cut.map(|(&rank, _)| rank)), "a file of events is missing, cut short or damaged".to_owned());
+    (!ranks.is_empty()).then_some(Omission::EndsEarly { ranks, why })
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::archive::OpenArchive;
+use super::archive::{self, OpenArchive};
 use super::location::{LocationEvents, RecordedTraffic};
 use crate::ids::{ClockId, GroupId, OpId, QueueId, StreamId};
 use crate::import::profile::limits::MAX_RANKS;
@@ -38,7 +38,7 @@ pub fn timeline(archive: &OpenArchive<'_>) -> Result<Timeline> {
 
     let (locations, mut caveats) = (archive.locations(true)?, Caveats::default());
     caveats.warnings.extend(simulated.then(Warning::simulated));
-    caveats.extend(super::cut_short(&ranks, &locations));
+    caveats.extend(archive::cut_short(&ranks, &locations));
     caveats.extend(
         world_size.and_then(|size| Omission::missing_ranks(size, false, |rank| ranks.binary_search(&rank).is_ok())),
     );

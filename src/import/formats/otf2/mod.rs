@@ -13,15 +13,12 @@ use std::path::Path;
 use memchr::memmem;
 
 use self::definitions::{ANCHOR_MARK, Anchor};
-use self::location::LocationEvents;
 use crate::import::format::{Importer, InputFormat};
-use crate::trace::Omission;
 use crate::trace::exported::READS_BACK;
-use crate::units::Rank;
 
 pub static ARCHIVE: InputFormat = InputFormat {
-    noun: "an OTF2 archive",
-    listed_as: "an OTF2 archive",
+    noun: archive::NOUN,
+    listed_as: archive::NOUN,
     recognise: |_, head| head.starts_with(ANCHOR_MARK),
     importer: Importer::Unmatched(|files| archive::with_open(files, program::recording)),
     reads_compressed: false,
@@ -42,12 +39,4 @@ pub fn is_our_otf2(path: &Path) -> bool {
 /// Whether `path` is the definitions or the folder of the archive whose anchor file is `anchor`.
 pub fn is_part_of(path: &Path, anchor: &Path) -> bool {
     ["", "def", "marker"].iter().any(|extension| path == anchor.with_extension(extension))
-}
-
-/// `locations` has those of each of `ranks`.
-fn cut_short(ranks: &[Rank], locations: &[Vec<LocationEvents>]) -> Option<Omission> {
-    let cut = ranks.iter().zip(locations).filter(|(_, own)| own.iter().any(|one| !one.is_whole));
-    let (ranks, why) =
-        (Vec::from_iter(cut.map(|(&rank, _)| rank)), "a file of events is missing, cut short or damaged".to_owned());
-    (!ranks.is_empty()).then_some(Omission::EndsEarly { ranks, why })
 }

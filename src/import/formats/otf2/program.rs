@@ -4,7 +4,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::archive::OpenArchive;
+use super::archive::{self, OpenArchive};
 use super::location::{LocationEvents, RecordedTraffic};
 use super::operations::{self, NumberedOperation};
 use crate::ids::StreamId;
@@ -29,9 +29,9 @@ pub fn recording(archive: &OpenArchive<'_>) -> Result<Recording> {
     });
     let capabilities = Capabilities { compute: ComputeRecord::Absent, ..Capabilities::default() };
     let mut recording = profile::assemble("", capabilities, profiles.collect())?;
-    recording.job.source = super::ARCHIVE.noun.to_owned();
+    recording.job.source = archive::NOUN.to_owned();
     recording.job.has_steady_clocks = true;
-    recording.caveats.extend(super::cut_short(&ranks, &locations));
+    recording.caveats.extend(archive::cut_short(&ranks, &locations));
     let unpaired = operations.iter().flatten().filter(|one| one.number.is_none()).count();
     recording.caveats.warnings.extend((unpaired > 0).then(|| {
         WarningKind::MpiCalls.saying(format!(
