@@ -33,7 +33,9 @@ pub fn with_meters(
             while !done.load(Ordering::Relaxed) && began.elapsed().as_secs() < 150 {
                 for ((zone, _, watts), held) in zones.iter().zip(&mut held) {
                     let microjoules = (began.elapsed().as_secs_f64() * watts * 1e6) as u64;
-                    std::fs::write(file(zone, "energy_uj"), format!("{}\n", microjoules % RANGE)).unwrap();
+                    // Replaced whole, since the kernel's counter never reads as empty.
+                    std::fs::write(file(zone, "next"), format!("{}\n", microjoules % RANGE)).unwrap();
+                    std::fs::rename(file(zone, "next"), file(zone, "energy_uj")).unwrap();
                     held.push(microjoules);
                 }
                 std::thread::sleep(Duration::from_millis(100));
