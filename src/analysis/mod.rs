@@ -88,6 +88,8 @@ pub struct Findings {
     costs: pricing::JobCosts,
     pub cleared: Cleared,
     pub steps: Steps,
+    /// The ranks that do the same work, in order of the lowest of each.
+    pub stages: Vec<Vec<TrackId>>,
     pub breakdown: Breakdown,
     /// The most time first.
     pub bandwidth: Vec<Bandwidth>,
@@ -102,13 +104,22 @@ pub struct Findings {
 }
 
 pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
+    analyze_watched(timeline, options, |_| ())
+}
+
+/// `watch` is told what became of every communication event, so that it needs no sweep of its own.
+fn analyze_watched(
+    timeline: &Timeline,
+    options: Options,
+    watch: impl FnMut(sweep::MatchOutcome<'_>) + Send,
+) -> Result<Findings> {
     let window = options.window;
     let mut skews = Skews::new(timeline, options.threshold);
     let mut worst = WorstOccurrences::new(options.threshold, options.top);
     let mut arrival = LatestArrival::default();
     let mut bandwidth = BandwidthSums::new(timeline);
     let mut detectors = detectors(timeline);
-    let (totals, steps) = sweep_with_steps(timeline, window, |collective| {
+    let (totals, steps) = sweep_with_steps(timeline, window, watch, |collective| {
         skews.add(timeline, collective);
         worst.add(timeline, collective);
         arrival.add(timeline, collective);
@@ -131,7 +142,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         detectors.detect(&job, &mut diagnosis)?;
     }
     let costs = pricing::price(&job, &mut diagnosis)?;
-    let verdict = verdict(timeline, &totals, &diagnosis);
+    let (verdict, stages) = (verdict(timeline, &totals, &diagnosis), diagnosis.stages());
 
     let mut warnings = [timeline.warnings.clone(), Vec::from_iter(totals.warning()), diagnosis.warnings].concat();
     if verdict == Verdict::Undecided {
@@ -151,6 +162,7 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
         breakdown: Breakdown::new(&totals.accounts, &steps.all),
         bandwidth: bandwidth.finish(),
         steps,
+        stages,
         occurrences: worst.finish(skews.kinds.iter().map(|kind| kind.name)),
         skews,
         unmatched_events: totals.unmatched,
@@ -162,9 +174,11 @@ pub fn analyze(timeline: &Timeline, options: Options) -> Result<Findings> {
 fn sweep_with_steps(
     timeline: &Timeline,
     window: Span,
+    watch: impl FnMut(sweep::MatchOutcome<'_>) + Send,
     visit: impl FnMut(&sweep::Collective<'_>) + Send,
 ) -> Result<(SweepTotals, Steps)> {
-    let (totals, steps) = rayon::join(|| sweep::each_collective(timeline, window, visit), || Steps::of(timeline));
+    let (totals, steps) =
+        rayon::join(|| sweep::each_watched_collective(timeline, window, watch, visit), || Steps::of(timeline));
     let (totals, steps) = (totals?, steps?);
     if totals.events == 0 && window != Span::ALWAYS { Err(empty_period(timeline)?) } else { Ok((totals, steps)) }
 }

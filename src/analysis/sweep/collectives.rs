@@ -119,21 +119,29 @@ impl SweepTotals {
     }
 }
 
+#[derive(Clone, Copy)]
 pub enum MatchOutcome<'a> {
     Matched(&'a Collective<'a>),
     Unmatched(&'a MemberEvent),
 }
 
 /// Hands out the collectives whose last member starts within `window`, in order of that start.
-pub fn each_collective(
+pub fn each_collective(timeline: &Timeline, window: Span, visit: impl FnMut(&Collective<'_>)) -> Result<SweepTotals> {
+    each_watched_collective(timeline, window, |_| (), visit)
+}
+
+/// The same, while `watch` is told what became of every communication event, whatever the window.
+pub fn each_watched_collective(
     timeline: &Timeline,
     window: Span,
+    mut watch: impl FnMut(MatchOutcome<'_>),
     mut visit: impl FnMut(&Collective<'_>),
 ) -> Result<SweepTotals> {
     let mut counts = SweepTotals::default();
     let keeper = Bookkeeper::new(timeline, window);
     let times = each_outcome(timeline, Some(&keeper), |outcome| match outcome {
         MatchOutcome::Matched(collective) => {
+            watch(outcome);
             let held = collective.members.iter().map(|member| (member.track, member.borders_before, member.held));
             keeper.add_waits(held, collective.latest.span.start);
             if window.contains(collective.latest.span.start) {
@@ -142,6 +150,7 @@ pub fn each_collective(
             }
         }
         MatchOutcome::Unmatched(member) => {
+            watch(outcome);
             // A record that ends so was waiting for a member that never came, as in a hang.
             let held = member.is_last.then_some((member.track, member.borders_before, member.held));
             keeper.add_waits(held.into_iter(), Nanos::MAX);
