@@ -15,15 +15,9 @@ fn main() {
 #[cfg(feature = "record")]
 fn compile_recorder() {
     let variable = |name| std::env::var(name).expect("Cargo sets it");
-    println!("cargo::rerun-if-changed=recorder/src");
+    println!("cargo::rerun-if-changed=recorder");
     let mut rustc = std::process::Command::new(variable("RUSTC"));
-    rustc.args([
-        "recorder/src/lib.rs",
-        "--crate-name=recorder",
-        "--crate-type=cdylib",
-        "--edition=2024",
-        "--cfg=preload",
-    ]);
+    rustc.args(["recorder/lib.rs", "--crate-name=recorder", "--crate-type=cdylib", "--edition=2024"]);
     rustc.args(["-Copt-level=3", "-Clto", "-Cforce-frame-pointers=yes", "-Cstrip=symbols"]);
     rustc.args(["--target", &variable("TARGET"), "--out-dir", &variable("OUT_DIR")]);
     rustc.args(std::env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));

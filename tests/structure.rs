@@ -108,6 +108,11 @@ fn read_module(module: Module, file: &Path, folder: &Path, sources: &mut BTreeMa
             && !is_test_only(&child.attrs)
         {
             let name = child.ident.to_string();
+            if child.attrs.iter().any(|attribute| attribute.path().is_ident("path")) {
+                // It belongs to another crate too, which has names of its own and can import nothing of ours.
+                sources.entry([&module[..], &[name]].concat()).or_default();
+                continue;
+            }
             let folder = folder.join(&name);
             let file = Some(folder.with_extension("rs")).filter(|file| file.exists()).unwrap_or(folder.join("mod.rs"));
             read_module([&module[..], &[name]].concat(), &file, &folder, sources);

@@ -10,11 +10,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
-use recorder::{RING_VARIABLE, Ring};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::metering::REST;
 use super::process::outlive_size_limit;
+use super::queue::{RING_VARIABLE, Ring};
 use super::settings::RecordSettings;
 use crate::proxy::{Launcher, console};
 use crate::results::folder::check_unused;

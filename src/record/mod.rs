@@ -8,6 +8,10 @@ mod launch;
 mod loops;
 mod metering;
 mod process;
+// The half that adds to the queue is the library's.
+#[allow(unsafe_code, dead_code, unused_imports)]
+#[path = "../../recorder/queue/mod.rs"]
+mod queue;
 mod rank;
 mod requests;
 mod settings;

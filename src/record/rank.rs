@@ -3,10 +3,10 @@
 use std::hash::{Hash, Hasher};
 
 use anyhow::Result;
-use recorder::{FunctionName, Message, Status};
 use rustc_hash::FxHashMap;
 
 use super::loops::LoopFinder;
+use super::queue::{FunctionName, Message, Status};
 use super::requests::{Posted, Requests};
 use crate::trace::ClockSample;
 use crate::trace::native::{

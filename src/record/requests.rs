@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use recorder::{Operation, Peer, Status, Traffic};
 use rustc_hash::FxHashMap;
 
 use super::communicators::CommunicatorNames;
+use super::queue::{Operation, Peer, Status, Traffic};
 use crate::ids::CommunicatorId;
 use crate::trace::native::{Begins, BegunOperation, Completion, Ending, GroupRecord, Progress, Series};
 use crate::units::{OpKind, Rank};

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use recorder::{Message, RING_VARIABLE, Ring};
 
 use super::communicators::CommunicatorNames;
 use super::hang::HangWatch;
 use super::metering::HostMeters;
 use super::process::{self, ProcessState};
+use super::queue::{Message, RING_VARIABLE, Ring};
 use super::rank::RankRecorder;
 use super::requests::Requests;
 use super::settings::RecordSettings;

@@ -5,4 +5,5 @@ mod checkout;
 mod configs;
 mod libraries;
 mod mpi;
+mod package;
 mod setup;

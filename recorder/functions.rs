@@ -5,14 +5,14 @@
 
 use std::ffi::c_int;
 
-use super::call::{Call, site};
-use super::communicators::Creation::{ByMembers, ByParent, Pending};
-use super::life;
-use super::mpi::{Word, real};
-use super::operations::Size::{Counts, Each, Empty, Rooted, Unknown, Whole};
-use super::requests::Completes::{self, All, AllIf, One};
-use crate::message::Message::{CommunicatorFreed, RequestFreed, Starts};
-use crate::message::{FunctionName as Name, Traffic};
+use crate::call::{Call, site};
+use crate::communicators::Creation::{ByMembers, ByParent, Pending};
+use crate::life;
+use crate::mpi::{Word, real};
+use crate::operations::Size::{Counts, Each, Empty, Rooted, Unknown, Whole};
+use crate::queue::Message::{CommunicatorFreed, RequestFreed, Starts};
+use crate::queue::{FunctionName as Name, Traffic};
+use crate::requests::Completes::{self, All, AllIf, One};
 
 /// Defines both names of a function. In `$body`, `$real` calls the one that it hides.
 macro_rules! export {

@@ -6,10 +6,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::counter::{CycleCounter, Reading};
-use super::mpi::{Mpi, SUCCESS, Word};
-use crate::message::{FunctionName, Message, Operation};
-use crate::ring::{Batch, Ring};
+use crate::counter::{CycleCounter, Reading};
+use crate::mpi::{Mpi, SUCCESS, Word};
+use crate::queue::{Batch, FunctionName, Message, Operation, Ring};
 
 /// A program that tests again within so many nanoseconds has done no work meanwhile: it is waiting.
 const MAX_POLL_GAP: i64 = 1_000;

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::clock::now;
+use crate::clock::now;
 
 /// For so many nanoseconds after a reading. A rate that is off by a thousandth then errs by less than a reading takes.
 const MAX_COUNTED: f64 = 10_000.0;

@@ -5,13 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use super::call::{Call, RECORDER, Recorder};
-use super::clock::{self, now};
-use super::counter::CycleCounter;
-use super::mpi::{Mpi, SUCCESS, Word, out, query, real};
-use crate::RING_VARIABLE;
-use crate::message::{FunctionName, Message};
-use crate::ring::{Ring, warn};
+use crate::call::{Call, RECORDER, Recorder};
+use crate::clock::{self, now};
+use crate::counter::CycleCounter;
+use crate::mpi::{Mpi, SUCCESS, Word, out, query, real};
+use crate::queue::{FunctionName, Message, RING_VARIABLE, Ring, warn};
 
 const THREAD_MULTIPLE: c_int = 3;
 

@@ -4,9 +4,9 @@
 
 use std::ffi::c_int;
 
-use super::call::Call;
-use super::mpi::{Word, count, element, query, real};
-use crate::message::{Operation, Peer, Traffic};
+use crate::call::Call;
+use crate::mpi::{Word, count, element, query, real};
+use crate::queue::{Operation, Peer, Traffic};
 
 /// The arguments that give a collective's size: its whole array on one rank, as nccl-tests counts it.
 #[derive(Clone, Copy)]

@@ -4,10 +4,9 @@
 
 use std::ffi::c_int;
 
-use super::call::Call;
-use super::mpi::{StatusBuffer, Word, count, element, out};
-use crate::message::{Message, Operation, Status};
-use crate::ring::Batch;
+use crate::call::Call;
+use crate::mpi::{StatusBuffer, Word, count, element, out};
+use crate::queue::{Batch, Message, Operation, Status};
 
 /// Most calls have no more requests, and then nothing is allocated.
 const FEW: usize = 4;

@@ -2,9 +2,9 @@
 
 use std::ffi::c_int;
 
-use super::call::Call;
-use super::mpi::{Word, out, query, real};
-use crate::message::Message;
+use crate::call::Call;
+use crate::mpi::{Word, out, query, real};
+use crate::queue::Message;
 
 #[derive(Clone, Copy)]
 pub enum Creation {

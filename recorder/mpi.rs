@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::message::{Peer, Status};
+use crate::queue::{Peer, Status};
 
 /// Any argument. Of an `int`, only the lower half counts.
 pub type Word = usize;
@@ -53,7 +53,7 @@ impl Real {
     fn find(&self) -> Word {
         let name = CStr::from_bytes_with_nul(self.name.as_bytes()).unwrap_or_default();
         let Some(found) = address(RTLD_NEXT, name) else {
-            crate::ring::warn(&format!("the program calls {name:?}, which none of its libraries has"));
+            crate::queue::warn(&format!("the program calls {name:?}, which none of its libraries has"));
             // As the loader does for a missing symbol.
             std::process::exit(127)
         };
@@ -64,11 +64,11 @@ impl Real {
 
 /// `real!("MPI_X", ARGUMENTS...)` calls that function with one word for each. It needs an `unsafe` block.
 macro_rules! real {
-    (@word $argument:expr) => { $crate::preload::mpi::Word };
+    (@word $argument:expr) => { $crate::mpi::Word };
     ($name:expr $(, $argument:expr)*) => {{
-        static REAL: $crate::preload::mpi::Real = $crate::preload::mpi::Real::new(concat!($name, "\0"));
+        static REAL: $crate::mpi::Real = $crate::mpi::Real::new(concat!($name, "\0"));
         type Function = unsafe extern "C-unwind" fn($(real!(@word $argument)),*) -> std::ffi::c_int;
-        std::mem::transmute::<$crate::preload::mpi::Word, Function>(REAL.address())($($argument),*)
+        std::mem::transmute::<$crate::mpi::Word, Function>(REAL.address())($($argument),*)
     }};
 }
 pub(super) use real;
@@ -187,8 +187,8 @@ pub fn count(argument: Word) -> usize {
 macro_rules! query {
     ($name:literal, $handle:expr) => {{
         let mut answer: std::ffi::c_int = 0;
-        real!($name, $handle, $crate::preload::mpi::out(&mut answer));
-        $crate::preload::mpi::count(answer as $crate::preload::mpi::Word)
+        real!($name, $handle, $crate::mpi::out(&mut answer));
+        $crate::mpi::count(answer as $crate::mpi::Word)
     }};
 }
 pub(super) use query;

@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use super::mpi::{Mpi, Word, out, query, real};
-use crate::message::Message;
+use crate::mpi::{Mpi, Word, out, query, real};
+use crate::queue::Message;
 
 const ROUND_TRIPS: usize = 40;
 

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
-use crate::message::Message;
+use super::message::Message;
 
 /// 12 MiB, or about 80,000 calls.
 const SLOTS: u64 = 1 << 18;
@@ -213,7 +213,7 @@ impl Batch<'_> {
 }
 
 /// Unlike `eprintln`, it does not panic where standard error is closed.
-pub(crate) fn warn(what: &str) {
+pub fn warn(what: &str) {
     let _ =
         std::io::Write::write_all(&mut std::io::stderr(), format!("warning: skewbench record: {what}\n").as_bytes());
 }
