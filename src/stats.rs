@@ -45,10 +45,15 @@ pub fn median<T: Copy + PartialOrd>(values: impl IntoIterator<Item = T>) -> Opti
     quantile_of(values, 0.5)
 }
 
-/// The lower and the higher median. NumPy's is halfway between them.
+/// The lower and the higher median.
 pub fn both_medians(times: impl IntoIterator<Item = Nanos>) -> Option<(Nanos, Nanos)> {
     let mut times = Vec::from_iter(times);
     quantile(&mut times, 0.5).zip(quantile_by(QuantileMethod::Higher, &mut times, 0.5))
+}
+
+/// Halfway between those, as NumPy's is.
+pub fn midpoint_median(times: impl IntoIterator<Item = Nanos>) -> Option<Nanos> {
+    both_medians(times).map(|(lower, higher)| (lower + higher).scaled(0.5))
 }
 
 /// The least value at or below which a share `q` of the weight lies. Takes (value, weight).

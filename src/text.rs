@@ -1,4 +1,4 @@
-//! Text: bytes decoded, lists and tables for people, and other people's text made safe to print.
+//! Text: files decoded, lists and tables for people, and other people's text made safe to print.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use comfy_table::{CellAlignment, Table, presets};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::DeserializeOwned;
 
 use crate::units::Rank;
 
@@ -18,6 +19,24 @@ pub fn decode(bytes: impl Read) -> impl Read {
 
 pub fn read_text(path: &Path) -> io::Result<String> {
     io::read_to_string(decode(File::open(path)?))
+}
+
+/// Where `start` is that of a JSON object.
+pub fn first_json_key(start: &str) -> Option<&str> {
+    start.trim_start().strip_prefix('{')?.split('"').nth(1)
+}
+
+/// The error names the line.
+pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    toml::from_str(text).map_err(|error| {
+        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+        format!("line {line}: {}", error.message())
+    })
+}
+
+/// For a field that a file leaves out.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// `text` with everything that would steer a terminal, or start a new line, spelled out.
@@ -47,6 +66,11 @@ pub fn cell(text: &str) -> Cow<'_, str> {
 pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
     let ending = if count == N::from(1) { "" } else { "s" };
     format!("{count} {noun}{ending}")
+}
+
+/// As a flag takes it.
+pub fn value_name(value: impl clap::ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
 /// With a decimal below 10%.

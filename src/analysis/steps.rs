@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::thresholds::{MIN_ONSET_SHARE, MIN_STEPS_AROUND_SLOWDOWN};
 use crate::ids::TrackId;
-use crate::stats::{both_medians, median};
+use crate::stats::{median, midpoint_median};
 use crate::trace::{StepSource, Timeline, Track};
 use crate::units::{Nanos, OpKind, Span};
 
@@ -123,7 +123,7 @@ fn mean_time(times: impl ExactSizeIterator<Item = Nanos> + Clone) -> Option<Nano
 
 /// Halfway between the two medians. The lower alone is short by much among a few ranks.
 fn middle(lengths: impl Iterator<Item = Nanos>) -> Option<Nanos> {
-    both_medians(lengths).map(|(lower, higher)| (lower + higher).scaled(0.5))
+    midpoint_median(lengths)
 }
 
 fn between_boundaries(timeline: &Timeline) -> Result<Vec<Step>> {

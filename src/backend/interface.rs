@@ -79,7 +79,7 @@ pub trait Library {
     }
 
     /// What is amiss on this rank, which runs on `host`. Each thing that can be has the same place on all ranks.
-    fn warnings(&self, _host: &str, _plan: &CallSchedule) -> Vec<Option<Warning>> {
+    fn warnings(&self, _host: &str, _schedule: &CallSchedule) -> Vec<Option<Warning>> {
         Vec::new()
     }
 
@@ -89,7 +89,7 @@ pub trait Library {
     }
 
     /// Refuses a schedule that it cannot carry out.
-    fn check(&self, _plan: &CallSchedule) -> Result<()> {
+    fn check(&self, _schedule: &CallSchedule) -> Result<()> {
         Ok(())
     }
 

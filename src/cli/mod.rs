@@ -1,6 +1,8 @@
 //! Flags, and the checked values that they become.
 
 pub mod analyzer;
+#[cfg(feature = "mpi_cpu")]
+mod backend;
 #[cfg(feature = "netcheck")]
 pub mod netcheck;
 #[cfg(feature = "mpi_cpu")]

@@ -8,9 +8,9 @@ use clap::{Parser, ValueEnum, value_parser};
 use serde::Serialize;
 use serde_json::json;
 
+use super::backend::BackendFlag;
 use super::values::{flag_map, number_within, seconds};
 use super::{require, run};
-use crate::backend::BackendKind;
 use crate::fabric::topology::LeafSwitches;
 use crate::proxy::ProxySettings;
 use crate::proxy::netcheck::{self, CheckRequest, SweepRequest};
@@ -116,10 +116,8 @@ struct NetcheckArgs {
     #[arg(long, help_heading = run::HEADING)]
     no_trace: bool,
 
-    /// The communication library
-    #[arg(long, help_heading = run::HEADING, value_name = "NAME", value_enum, env = "SKEWBENCH_BACKEND", hide_env_values = true)]
-    #[arg(default_value = BackendKind::implied().map(BackendKind::name), required = BackendKind::implied().is_none())]
-    backend: BackendKind,
+    #[command(flatten)]
+    backend: BackendFlag,
 }
 
 /// As nccl-tests reads it.
@@ -160,8 +158,7 @@ impl NetcheckArgs {
         require(pairs || load || self.expect_gb_s.is_none(), || {
             "--expect-gb-s is of pairs; add `pairs` to --tests".to_owned()
         })?;
-        let refusal = self.backend.refuses_devices().filter(|_| !self.devices.is_empty());
-        require(refusal.is_none(), || format!("{}. Leave out --devices", refusal.unwrap_or_default()))?;
+        self.backend.check_devices(&self.devices)?;
         let (sweep, topology) = (self.sweep()?, self.topology.as_deref().map(LeafSwitches::read).transpose()?);
         let largest = sweep.sizes.last().copied().filter(|_| !sweep.ops.is_empty()).unwrap_or(0);
         let seconds = Nanos::from_f64(self.seconds * 1e9);
@@ -183,10 +180,10 @@ impl NetcheckArgs {
             ("ranks-per-node", json!(self.ranks_per_node)),
             ("out", json!(self.out.as_ref().map(|out| out.to_string_lossy()))),
             ("no-trace", json!(self.no_trace)),
-            ("backend", json!(self.backend.name())),
+            ("backend", json!(self.backend.kind.name())),
         ]);
         let settings = ProxySettings {
-            backend: self.backend,
+            backend: self.backend.kind,
             devices: self.devices.clone(),
             timeout: Some(timeout),
             ranks_per_node: self.ranks_per_node,

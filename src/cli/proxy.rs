@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use super::run::{self, ComputeKind, RunArgs};
+use super::backend::BackendFlag;
+use super::run::{ComputeKind, RunArgs};
 use super::workload::{WorkloadArgs, hide_other_modes, positional_form};
 use super::{usage, with_better_tip};
-use crate::backend::{BackendKind, World};
+use crate::backend::World;
 use crate::proxy::{self, ProxySettings};
 use crate::results::Job;
 use crate::units::MIB;
@@ -30,10 +31,8 @@ pub struct LaunchArgs {
     #[command(flatten)]
     pub run: RunArgs,
 
-    /// The communication library
-    #[arg(long, help_heading = run::HEADING, value_name = "NAME", value_enum, env = "SKEWBENCH_BACKEND", hide_env_values = true)]
-    #[arg(default_value = BackendKind::implied().map(BackendKind::name), required = BackendKind::implied().is_none())]
-    backend: BackendKind,
+    #[command(flatten)]
+    backend: BackendFlag,
 }
 
 /// The whole of a proxy's `main`.
@@ -53,18 +52,16 @@ impl LaunchArgs {
         if !self.run.endless {
             self.run.length.check_reaches(&job.injections)?;
         }
-        if let Some(why) = self.backend.refuses_devices().filter(|_| !self.run.devices.is_empty()) {
-            return Err(usage(format!("{why}. Leave out --devices")));
-        }
+        self.backend.check_devices(&self.run.devices)?;
         job.flags.extend(self.run.flags());
-        job.flags.insert("backend".to_owned(), self.backend.name().into());
+        job.flags.insert("backend".to_owned(), self.backend.kind.name().into());
         Ok(job)
     }
 
     pub fn settings(&self) -> ProxySettings {
         let run = &self.run;
         ProxySettings {
-            backend: self.backend,
+            backend: self.backend.kind,
             devices: run.devices.clone(),
             warmup: run.length.warmup,
             runs: run.length.runs(),
@@ -87,7 +84,8 @@ impl LaunchArgs {
 
 impl ProxyArgs {
     fn job(&self, mode: Mode, ranks: u32) -> anyhow::Result<Box<Job>> {
-        let (job, run) = (self.workload.check(mode, ranks, self.launch.backend.dlnetbench_dtype())?, &self.launch.run);
+        let (job, run) =
+            (self.workload.check(mode, ranks, self.launch.backend.kind.dlnetbench_dtype())?, &self.launch.run);
         if run.rebalance && mode.has(Axis::Pipeline) {
             return Err(usage("--rebalance is for dp and fsdp, where a rank has samples of its own; use --live"));
         }

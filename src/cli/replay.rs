@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 
-use super::values::flag_map;
+use super::values::{check_injected_ranks, flag_map};
 use super::{require, usage};
 use crate::load::{self, ClockChoice};
 use crate::program::{Injection, Injections, ProgramSource};
 use crate::replay::{Plan, Replay};
 use crate::results::Job;
-use crate::text::counted;
 use crate::trace::Warning;
 
 #[derive(clap::Args, Debug)]
@@ -56,15 +55,10 @@ impl ReplayArgs {
     ) -> Result<Job<Replay>> {
         let source = Replay::new(plan, self.healed, ranks).map_err(|error| usage(format!("{error:#}")))?;
         let (ranks, injections) = (source.world_size(), Injections(inject.to_vec()));
-        for injection in inject {
-            require(injection.stage().is_none(), || "a replay knows no stages; give --inject a rank".to_owned())?;
-            if let Some(rank) = injection.rank().filter(|rank| rank.0 >= ranks) {
-                return Err(usage(format!(
-                    "--inject names rank {rank}, but the job has {}, counted from 0",
-                    counted(ranks, "rank")
-                )));
-            }
-        }
+        require(inject.iter().all(|one| one.stage().is_none()), || {
+            "a replay knows no stages; give --inject a rank".to_owned()
+        })?;
+        check_injected_ranks(inject, ranks)?;
         let paths = Vec::from_iter(self.profile.iter().map(|path| path.to_string_lossy()));
         let flags =
             flag_map([("profile", json!(paths)), ("healed", json!(self.healed)), ("inject", json!(injections))]);

@@ -70,7 +70,7 @@ pub struct RunArgs {
     #[arg(requires = "energy")]
     pub energy_calibration: Nanos,
 
-    /// Run one step at a time, so that compute hides no communication
+    /// Run one operation at a time, so that compute hides no communication
     #[arg(long)]
     pub no_overlap: bool,
 

@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value};
 
+use super::require;
+use crate::program::Injection;
+use crate::text::counted;
 use crate::units::Nanos;
 
 /// A number from `least` to `most`.
@@ -18,6 +21,15 @@ pub const MAX_PASS_TIME: Nanos = Nanos::seconds(86_400);
 
 pub fn milliseconds(text: &str) -> Result<Nanos, String> {
     number_within(text, 0.0, MAX_PASS_TIME.as_f64() / 1e6).map(|ms| Nanos::from_f64(ms * 1e6))
+}
+
+/// Refuses a fault of a rank that a job of so many `ranks` lacks.
+pub fn check_injected_ranks(inject: &[Injection], ranks: u32) -> anyhow::Result<()> {
+    inject.iter().filter_map(Injection::rank).try_for_each(|rank| {
+        require(rank.0 < ranks, || {
+            format!("--inject names rank {rank}, but the job has {}, counted from 0", counted(ranks, "rank"))
+        })
+    })
 }
 
 /// Flags by name.

@@ -65,7 +65,7 @@ pub fn fit_meters(metered: &Metered) -> Vec<FittedMeter> {
     metered.meters.iter().map(of).collect()
 }
 
-/// ActivityBins as running sums.
+/// `ActivityBins` as running sums.
 struct ActivitySums<'a> {
     metered: &'a Metered,
     /// At the start of each bin, and at the end of the last.

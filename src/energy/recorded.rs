@@ -88,7 +88,7 @@ impl<'a> EnergyRun<'a> {
                 launched.for_each(|(op, &span)| activity.add_measured(op.op, span));
             })?;
         }
-        // MeasuredIterations that some trace has lost were no rest.
+        // Iterations that some trace has lost were no rest.
         if served.iter().any(|file| file.iterations > iterations.count) {
             activity.known.end = activity.known.end.min(iterations.span.end);
         }

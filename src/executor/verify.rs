@@ -8,12 +8,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-use half::{bf16, f16};
 
-use super::buffers::write_repeated;
+use super::buffers::{encode, write_repeated};
 use crate::backend::{Arena, Backend, CallSchedule, LibraryCall, Piece, Transfer};
 use crate::program::{InstructionId, RankGroup};
-use crate::units::{Dtype, GroupRank, Rank, Span};
+use crate::units::{GroupRank, Rank, Span};
 
 const PERIOD: u32 = 4093;
 /// At most this many members add to one element, each at most `MAX_TERM`: bf16 counts to 256.
@@ -48,17 +47,8 @@ impl ValuePattern {
 
     /// Whole periods, or fewer bytes if `wanted` is fewer.
     fn block(self, transfer: &Transfer, wanted: usize) -> Vec<u8> {
-        let mut period = Vec::new();
-        for index in (0..PERIOD).take(wanted / transfer.dtype.bytes() as usize) {
-            let value = self.value(transfer.group, index);
-            match transfer.dtype {
-                Dtype::F32 => period.extend((value as f32).to_ne_bytes()),
-                Dtype::F16 => period.extend(f16::from_f32(value as f32).to_ne_bytes()),
-                Dtype::Bf16 => period.extend(bf16::from_f32(value as f32).to_ne_bytes()),
-                Dtype::U8 => period.push(value as u8),
-                Dtype::I64 => period.extend(i64::from(value).to_ne_bytes()),
-            }
-        }
+        let indices = (0..PERIOD).take(wanted / transfer.dtype.bytes() as usize);
+        let period = encode(indices.map(|index| self.value(transfer.group, index) as f32), transfer.dtype);
         period.repeat(wanted.div_ceil(period.len()).min(64))
     }
 }
@@ -159,6 +149,8 @@ pub fn wrong_instructions(
 
 #[cfg(test)]
 mod tests {
+    use half::bf16;
+
     use super::*;
     use crate::program::examples;
 

@@ -3,8 +3,9 @@
 use clap::ValueEnum;
 
 use crate::sets::{ascending, distinct};
+use crate::text::value_name;
 use crate::workload::schedule::{ChunkPlacement, PipelineSchedule, one_f_one_b};
-use crate::workload::{Axis, Framework, Mode, Model, Recompute, divisors, value_name};
+use crate::workload::{Axis, Framework, Mode, Model, Recompute, divisors};
 
 /// A rank's tokens in a microbatch. An accelerator has one efficiency here, which real ones do not reach on small
 /// matrices, so without a floor the finest division would win on paper alone.

@@ -13,6 +13,7 @@ use crate::analysis::windows::{GivenLayout, measured};
 use crate::analysis::{self, Findings, Options};
 use crate::load::{self, ClockChoice};
 use crate::report::tables::{Batch, ExportedRun, Table};
+use crate::text::value_name;
 use crate::trace::Timeline;
 use crate::units::Span;
 
@@ -55,7 +56,7 @@ impl LoadedRun {
 
     #[getter]
     fn verdict(&self) -> String {
-        serde_json::json!(self.findings.verdict).as_str().unwrap_or_default().to_owned()
+        value_name(self.findings.verdict)
     }
 
     #[getter]

@@ -1,6 +1,7 @@
 //! A real job's step, or a saved plan, as programs to run or simulate. docs/replay.md gives the method.
 
 mod caveats;
+mod check;
 mod file;
 mod label;
 mod plan;

@@ -8,6 +8,7 @@ use crate::numbering::Numbering;
 use crate::program::{
     Action, Comm, Instruction, InstructionId, Program, ProgramSource, ProgramStreamId, RankGroup, RankGroupId, Traffic,
 };
+use crate::text::is_default;
 use crate::units::{GroupRank, Nanos, Rank};
 
 ids! {
@@ -21,7 +22,7 @@ ids! {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    /// The format's version. It comes first, since it also tells a plan from other JSON.
+    /// The format's version. It is written first, since it also tells a plan from other JSON.
     pub skewbench_plan: u32,
     /// `None` for a proxy's own plan.
     pub profile: Option<ProfileFacts>,
@@ -95,10 +96,6 @@ pub struct PlanInstruction {
     /// The same with the findings mended, where that differs.
     #[serde(skip_serializing_if = "is_default")]
     pub healed_ns: Option<Nanos>,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 fn with_peer(mut comm: Comm<RankGroupId>, change: impl FnOnce(Rank) -> Rank) -> Comm<RankGroupId> {

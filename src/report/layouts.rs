@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::json::SCHEMA;
 use crate::layouts::{IterationSplit, LayoutSearch, TimedLayout};
 use crate::program::ProgramSource;
-use crate::text::{counted, printable, table};
+use crate::text::{counted, printable, table, value_name};
 use crate::trace::Warning;
 use crate::units::{Bytes, Nanos};
-use crate::workload::{Accelerator, Framework, value_name};
+use crate::workload::{Accelerator, Framework};
 
 #[derive(Serialize)]
 pub struct LayoutsReport<'a> {

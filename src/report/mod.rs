@@ -11,6 +11,7 @@ pub mod info;
 pub mod json;
 pub mod layouts;
 pub mod models;
+pub mod nccl_tests;
 pub mod network;
 mod notes;
 pub mod plan;

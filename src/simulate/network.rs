@@ -90,7 +90,7 @@ pub struct SlowLink {
 
 /// Each figure is the most that is added. What is added is uniform from zero to that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "struct Noise")]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct NetworkNoise {
     /// Shares of an instruction's time.
     pub compute: f64,

@@ -51,6 +51,11 @@ impl Op {
             metadata: OpMetadata::default(),
         }
     }
+
+    /// The same, where `name` is also that of its kernel or call.
+    pub fn of_kernel(name: NameId, kind: OpKind, stream: StreamId) -> Self {
+        Self { metadata: OpMetadata { kernel: name, ..OpMetadata::default() }, ..Self::plain(name, kind, stream) }
+    }
 }
 
 /// What a profile records of an operation's place in the job.

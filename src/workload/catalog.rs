@@ -128,10 +128,7 @@ pub fn read_description(path: &Path) -> Result<String> {
 }
 
 pub fn from_toml<T: Entry>(text: &str) -> Result<T> {
-    toml::from_str(text).map_err(|error| {
-        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-        anyhow::anyhow!("line {line}: {}; {} gives the format", error.message(), T::PAGE)
-    })
+    crate::text::from_toml(text).map_err(|why| anyhow::anyhow!("{why}; {} gives the format", T::PAGE))
 }
 
 pub fn name_after_file(name: &mut String, path: &Path) {

@@ -34,5 +34,4 @@ pub use mesh::{Mesh, TrafficPattern};
 pub use mode::{Axis, Mode};
 pub use model::{Model, ModelFamily};
 pub use pipeline::programs_with_timed_layers;
-pub use source::value_name;
 pub use spec::{Buckets, ContextExchange, Dispatch, Framework, Recompute, Routing, TrainingStep, Workload};

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::text::counted;
+use crate::text::{counted, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -97,10 +97,6 @@ pub struct Model {
     /// Says which sizes its file left out, and what was taken for them.
     #[serde(skip)]
     pub assumed: Option<String>,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 fn or_usual(value: u64, usual: u64) -> u64 {

@@ -8,13 +8,8 @@ use super::schedule::Pipeline;
 use super::spec::{Dispatch, Recompute, TrainingStep, Workload};
 use super::{dlnetbench, pipeline, products};
 use crate::program::{LayerProducts, Program, ProgramSource};
-use crate::text::{counted, some_of};
+use crate::text::{counted, some_of, value_name};
 use crate::units::{Nanos, Rank};
-
-/// As a flag takes it.
-pub fn value_name(value: impl clap::ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-}
 
 impl ProgramSource for Workload {
     fn mode(&self) -> &str {

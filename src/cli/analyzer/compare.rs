@@ -1,8 +1,10 @@
 //! `skewbench compare`.
 
+use std::io::{self, BufWriter, StdoutLock};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use serde::Serialize;
 
 use super::input::KernelFlags;
 use super::output;
@@ -87,6 +89,16 @@ fn network(run: &ComparedRun) -> Option<networks::CheckedRun<'_>> {
     run.summary.as_ref().and_then(|summary| Some((summary, summary.network.as_ref()?)))
 }
 
+fn print(
+    args: &Args,
+    comparison: &impl Serialize,
+    warnings: &[Warning],
+    text: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>,
+) -> Result<()> {
+    output::warn(warnings);
+    if args.json { output::print_json(&report::json::Versioned::new(comparison)) } else { output::print(text) }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let (later, paths) = (read(&args.b, &args.kernels)?, [&*args.a, &*args.b]);
     let (earlier, left_out) = baseline(args, &later)?;
@@ -95,22 +107,14 @@ pub fn run(args: &Args) -> Result<()> {
         Some(later) if checks.len() == earlier.len() => {
             let mut comparison = networks::compare(&checks, later, args.fail_above);
             comparison.warnings.extend(left_out);
-            output::warn(&comparison.warnings);
-            match args.json {
-                true => output::print_json(&report::json::Versioned::new(&comparison))?,
-                false => output::print(|out| report::compare::networks(out, paths, &comparison))?,
-            }
+            print(args, &comparison, &comparison.warnings, |out| report::compare::networks(out, paths, &comparison))?;
             let failure = comparison.gate.as_ref().and_then(|gate| report::compare::network_gate_failure(paths, gate));
             (comparison.gate, failure)
         }
         None if checks.is_empty() => {
             let mut comparison = compare(&earlier, &later, args.fail_above)?;
             comparison.warnings.extend(left_out);
-            output::warn(&comparison.warnings);
-            match args.json {
-                true => output::print_json(&report::json::Versioned::new(&comparison))?,
-                false => output::print(|out| report::compare::text(out, paths, &comparison))?,
-            }
+            print(args, &comparison, &comparison.warnings, |out| report::compare::text(out, paths, &comparison))?;
             let failure = report::compare::gate_failure(paths, &comparison);
             (comparison.gate, failure)
         }

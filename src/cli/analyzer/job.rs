@@ -101,7 +101,7 @@ pub fn check_size(source: &dyn ProgramSource) -> Result<()> {
     let count = source.program(Rank::ROOT).instructions.len() as u64 * u64::from(ranks);
     if count > MAX_INSTRUCTIONS {
         return Err(usage(format!(
-            "one iteration has about {count} steps on {ranks} ranks, and the limit is {MAX_INSTRUCTIONS}; \
+            "one iteration has about {count} operations on {ranks} ranks, and the limit is {MAX_INSTRUCTIONS}; \
              lower --ranks or --microbatches"
         )));
     }

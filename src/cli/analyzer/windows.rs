@@ -10,7 +10,7 @@ use super::output;
 use super::period::PeriodFlags;
 use crate::analysis::windows::{Rails, WindowMethod, measured, opus};
 use crate::cli::usage;
-use crate::cli::values::number_within;
+use crate::cli::values::milliseconds;
 use crate::load::{self, ClockChoice};
 use crate::report::windows::{csv, json, text};
 use crate::units::{Nanos, Span};
@@ -49,10 +49,6 @@ pub struct Args {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
-}
-
-fn milliseconds(text: &str) -> Result<Nanos, String> {
-    number_within(text, 0.0, 1e9).map(|millis| Nanos::from_f64(millis * 1e6))
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -1,21 +1,20 @@
 //! From the flags to a `Job`, or to what is wrong with them.
 
 use anyhow::Result;
-use serde_json::{Map, Value, json};
 
 use super::args::WorkloadArgs;
-use super::parallelism::{self, CheckedParallelism};
+use super::effective;
+use super::parallelism::CheckedParallelism;
 use crate::cli::require;
-use crate::cli::values::{MAX_PASS_TIME, flag_map};
+use crate::cli::values::{MAX_PASS_TIME, check_injected_ranks};
 use crate::program::{Injection, Injections};
 use crate::results::Job;
 use crate::text::counted;
 use crate::trace::{Warning, WarningKind};
-use crate::units::{Dtype, MIB, Nanos};
+use crate::units::Dtype;
 use crate::workload::schedule::ChunkPlacement;
 use crate::workload::{
-    Accelerator, Axis, Buckets, ContextExchange, Dispatch, Mesh, Mode, Model, PassTimes, Recompute, Routing,
-    TrainingStep, Workload, catalog, memory,
+    Accelerator, Axis, ContextExchange, Dispatch, Mesh, Mode, Model, PassTimes, Routing, Workload, catalog, memory,
 };
 
 /// Keeps every message's size within 64 bits.
@@ -38,7 +37,7 @@ impl WorkloadArgs {
         let injections = Injections(self.inject.clone());
         let assumed = source.model.assumed.iter().map(|sizes| WarningKind::AssumedSizes.saying(sizes));
         let warnings = assumed.chain(unlike_real_jobs(&source)).collect();
-        Ok(Job { warnings, flags: flags(&source, &injections), injections, source })
+        Ok(Job { warnings, flags: effective::flags(&source, &injections), injections, source })
     }
 
     /// `recorded` is given only where no flag says what compute takes.
@@ -69,11 +68,7 @@ impl WorkloadArgs {
             context_exchange,
         } = self.parallelism.check(mode, &model, &step, self.batch_size, ranks)?;
         let seq_len = self.seq_len(&model, &mesh, batch_size)?;
-        for rank in self.inject.iter().filter_map(Injection::rank) {
-            require(rank.0 < ranks, || {
-                format!("--inject names rank {rank}, but the job has {}, counted from 0", counted(ranks, "rank"))
-            })?;
-        }
+        check_injected_ranks(&self.inject, ranks)?;
         for stage in self.inject.iter().filter_map(Injection::stage) {
             require(mesh.pp > 1, || format!("--inject names stage {stage}, but the job has no pipeline; name a rank"))?;
             require(stage < mesh.pp, || {
@@ -181,81 +176,4 @@ fn unlike_real_jobs(job: &Workload) -> Vec<Warning> {
     ];
     let warning = |why| WarningKind::UnlikeRealJobs.saying(format!("no real job sends this traffic: {why}"));
     reasons.into_iter().flatten().map(warning).collect()
-}
-
-/// The flags with defaults filled in and files read, each before those that are derived from it.
-fn flags(workload: &Workload, injections: &Injections) -> Map<String, Value> {
-    // No `..`, so that a new field cannot be left out of the comparison between ranks.
-    let Workload {
-        mode,
-        mesh,
-        model,
-        batch_size,
-        seq_len,
-        dtype,
-        reduce_dtype,
-        times,
-        accelerator,
-        device_memory: _,
-        buckets,
-        units,
-        pipeline,
-        sequence_parallel,
-        stage_layers,
-        context_exchange,
-        routing: Routing { imbalance, period, dispatch },
-        step: TrainingStep { zero, accumulate, recompute, fp8, like, optimizer_time },
-        seed,
-    } = workload;
-    let (buckets, bucket_mb) = match *buckets {
-        Buckets::Equal(count) => (Some(count), None),
-        Buckets::AtLeastBytes(bytes) => (None, Some(bytes as f64 / MIB as f64)),
-        Buckets::Megatron => (None, None),
-    };
-    let flags = [
-        ("pattern", json!(mesh.pattern)),
-        ("model", json!(model)),
-        ("tp", json!(mesh.tp)),
-        ("ep", json!(mesh.ep)),
-        ("pp", json!(mesh.pp)),
-        ("shard", json!(mesh.shard)),
-        ("schedule", json!(pipeline.schedule.name)),
-        ("chunks", json!(pipeline.chunks)),
-        ("microbatches", json!(pipeline.microbatches)),
-        ("batch-size", json!(batch_size)),
-        ("seq-len", json!(seq_len)),
-        ("dtype", json!(dtype)),
-        ("reduce-dtype", json!(reduce_dtype)),
-        ("accelerator", json!(accelerator)),
-        ("forward-ms", json!(times.forward.as_f64() / 1e6)),
-        ("backward-ms", json!(times.backward.as_f64() / 1e6)),
-        ("buckets", json!(buckets)),
-        ("bucket-mb", json!(bucket_mb)),
-        ("units", json!(units)),
-        ("sequence-parallel", json!(sequence_parallel)),
-        ("imbalance", json!(imbalance)),
-        ("seed", json!(seed)),
-        ("inject", json!(injections)),
-    ];
-    // A summary of an earlier release lacks these, and must compare as equal where they have their defaults.
-    let optional = [
-        ("like", json!(like), like.is_some()),
-        ("cp", json!(mesh.cp), mesh.cp > 1),
-        ("cp-comm", json!(context_exchange), mesh.cp > 1),
-        ("etp", json!(mesh.etp), workload.has_tp_and_experts()),
-        ("stage-layers", json!(stage_layers), stage_layers.is_some()),
-        ("routings", json!(period), *period > 1),
-        ("dispatch", json!(dispatch), *dispatch != Dispatch::AllToAll),
-        ("zero", json!(zero), *zero > 0 || like.is_some()),
-        ("accumulate", json!(accumulate), *accumulate > 1),
-        ("recompute", json!(recompute), *recompute != Recompute::None),
-        ("fp8", json!(fp8), *fp8),
-        ("optimizer-ms", json!(optimizer_time.as_f64() / 1e6), *optimizer_time > Nanos::ZERO),
-    ];
-    let optional = optional.into_iter().filter_map(|(flag, value, is_set)| is_set.then_some((flag, value)));
-    let is_listed = |flag: &str| match flag {
-        "tp" | "sequence-parallel" => mode.has(Axis::Tensor) || workload.has_tp_and_experts(),
-        _ => parallelism::applies(flag, *mode),
-    };
-    flag_map(optional.chain(flags).filter(|(flag, _)| is_listed(flag)))
 }

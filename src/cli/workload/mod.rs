@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod dlnetbench;
+mod effective;
 mod length;
 mod parallelism;
 mod pipeline;

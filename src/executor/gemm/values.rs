@@ -9,7 +9,7 @@ use half::{bf16, f16};
 
 use super::calibration::time;
 use crate::backend::{Arena, Backend, Matrices, Matrix};
-use crate::executor::buffers::write_repeated;
+use crate::executor::buffers::{encode, write_repeated};
 use crate::program::Product;
 use crate::units::Dtype;
 
@@ -17,14 +17,6 @@ const LEFT_PERIOD: usize = 61;
 const RIGHT_PERIOD: usize = 59;
 /// Elements are written and read about this many at a time.
 const BLOCK: usize = 1 << 16;
-
-fn encode(values: impl Iterator<Item = f32>, dtype: Dtype) -> Vec<u8> {
-    match dtype {
-        Dtype::F16 => values.flat_map(|value| f16::from_f32(value).to_ne_bytes()).collect(),
-        Dtype::Bf16 => values.flat_map(|value| bf16::from_f32(value).to_ne_bytes()).collect(),
-        Dtype::F32 | Dtype::I64 | Dtype::U8 => values.flat_map(f32::to_ne_bytes).collect(),
-    }
-}
 
 fn decode(bytes: &[u8], dtype: Dtype) -> Vec<f32> {
     match dtype {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use super::name;
-use crate::text::decode;
+use crate::text::{decode, from_toml};
 use crate::trace::{Op, OpMetadata, Recording};
 use crate::units::{Bytes, OpKind};
 
@@ -102,10 +102,7 @@ impl KernelList {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| {
-            let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-            anyhow!("line {line}: {}; write it as {EXAMPLE}", error.message())
-        })
+        from_toml(text).map_err(|why| anyhow!("{why}; write it as {EXAMPLE}"))
     }
 
     /// A user's rules meet short names, so one that speaks of arguments would never match.

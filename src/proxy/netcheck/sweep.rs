@@ -3,7 +3,8 @@
 use super::request::CheckRequest;
 use super::transfers::{MAX_CALLS, MIN_CALLS, Transfers, collective};
 use crate::proxy::console;
-use crate::report::network::{nccl_tests, sweep_table};
+use crate::report::nccl_tests;
+use crate::report::network::sweep_table;
 use crate::text::some_of;
 use crate::trace::WarningKind;
 use crate::trace::network::{NetworkVerdict, SweepRow};
@@ -26,7 +27,7 @@ pub fn run(transfers: &mut Transfers<'_>, request: &CheckRequest) -> bool {
         }
         transfers.recorder.summary(|builder| {
             match sweep.as_nccl_tests {
-                true => console::verbatim(&nccl_tests(op, &rows, &builder.summary_mut().ranks)),
+                true => console::verbatim(&nccl_tests::table(op, &rows, &builder.summary_mut().ranks)),
                 false => console::result(&format!("\n{}", sweep_table(&rows))),
             }
             builder.summary_mut().network.get_or_insert_default().sweep.append(&mut rows);

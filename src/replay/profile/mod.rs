@@ -20,7 +20,7 @@ use crate::ids::{TiVec, TrackId, par_map, ti_vec};
 use crate::numbering::Numbering;
 use crate::program::Comm;
 use crate::sets::distinct;
-use crate::stats::both_medians;
+use crate::stats::midpoint_median;
 use crate::trace::Timeline;
 use crate::units::{Nanos, OpKind, Span};
 
@@ -100,7 +100,6 @@ fn check_whole(timeline: &Timeline) -> Result<()> {
 fn facts(timeline: &Timeline, findings: &Findings, step: &TypicalStep<'_>, sent: &[SentCollective]) -> ProfileFacts {
     let period = step.duration;
     let durations = if step.durations.is_empty() { &[period][..] } else { &step.durations };
-    let (lower, higher) = both_medians(durations.iter().copied()).unwrap_or_default();
     let matters = |time_of_all: Nanos| time_of_all > period.scaled(MAX_NEGLIGIBLE_SHARE * step.ranks.len() as f64);
     let lacking = Vec::from_iter(step.collectives.iter().zip(sent).filter(|(_, sent)| sent.bytes.is_none()));
     let transfers =
@@ -113,7 +112,7 @@ fn facts(timeline: &Timeline, findings: &Findings, step: &TypicalStep<'_>, sent:
         step_ns: period,
         steps: step.durations.len(),
         unlike_steps: step.unlike_steps,
-        median_step_ns: (lower + higher).scaled(0.5),
+        median_step_ns: midpoint_median(durations.iter().copied()).unwrap_or_default(),
         mean_step_ns: durations.iter().copied().sum::<Nanos>().scaled(1.0 / durations.len() as f64),
         findings: distinct(causes).into_iter().map(str::to_owned).collect(),
         collectives: sent.len(),

@@ -6,7 +6,7 @@ use super::batch::{Sink, TableColumns};
 use crate::analysis::steps::Step;
 use crate::analysis::{Bandwidth, Findings, ReportedFinding, TimeSpent};
 use crate::ids::TrackId;
-use crate::text::sentence;
+use crate::text::{sentence, value_name};
 use crate::trace::Timeline;
 
 pub fn findings(timeline: &Timeline, findings: &Findings, sink: Sink<'_>) -> Result<()> {
@@ -56,7 +56,7 @@ pub fn bandwidth(timeline: &Timeline, findings: &Findings, sink: Sink<'_>) -> Re
 
 pub fn totals(timeline: &Timeline, findings: &Findings, sink: Sink<'_>) -> Result<()> {
     TableColumns::<&Findings>::new()
-        .text("verdict", |job| serde_json::json!(job.verdict).as_str().map(str::to_owned))
+        .text("verdict", |job| Some(value_name(job.verdict)))
         .float("slowdown", |job| Some(job.straggler_cost()?.slowdown))
         .float("transfer_slowdown", |job| Some(job.transfer_cost()?.slowdown))
         .float("ideal_slowdown", |job| job.ideal_slowdown())

@@ -18,7 +18,8 @@ use crate::ids::{GroupId, TiVec, TrackId, ti_vec};
 use crate::trace::{Group, Op, Timeline, Warning};
 use crate::units::Rank;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Table {
     Events,
     Collectives,
@@ -38,21 +39,7 @@ pub enum Table {
 
 impl Table {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Events => "events",
-            Self::Collectives => "collectives",
-            Self::Ranks => "ranks",
-            Self::Groups => "groups",
-            Self::Stragglers => "stragglers",
-            Self::Findings => "findings",
-            Self::Breakdown => "breakdown",
-            Self::Steps => "steps",
-            Self::Bandwidth => "bandwidth",
-            Self::Totals => "totals",
-            Self::Warnings => "warnings",
-            Self::Windows => "windows",
-            Self::NodeWindows => "node_windows",
-        }
+        self.into()
     }
 
     /// Whether its rows come from `ExportedRun::rails`.

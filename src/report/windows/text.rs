@@ -62,7 +62,7 @@ fn of_nodes(out: &mut impl Write, found: &Rails, windows: &WindowSet<'_>, switch
     if !switches.is_empty() {
         writeln!(
             out,
-            "  That is a sum at one node, not a replay: delays at other nodes may add to it, and slack may absorb some."
+            "  That is a sum at one node, not a what-if: delays at other nodes may add to it, and slack may absorb some."
         )?;
     }
     Ok(())

@@ -15,9 +15,7 @@ use crate::ids::{GroupId, NameId, OpId, QueueId, StreamId};
 use crate::numbering::Numbering;
 use crate::trace::native::{GroupRecord, Header, Layout, OpRecord, RECORDED, RankHangState, Sequence, TraceFile};
 use crate::trace::network::NETCHECK;
-use crate::trace::{
-    Capabilities, ComputeRecord, Events, Group, JobInfo, MatchQueue, Op, OpMetadata, Timeline, Warning,
-};
+use crate::trace::{Capabilities, ComputeRecord, Events, Group, JobInfo, MatchQueue, Op, Timeline, Warning};
 use crate::units::{OpKind, Rank};
 
 /// No operation runs on it.
@@ -90,16 +88,9 @@ impl RunBuilder {
         let TraceFile { path, header, sequences, blocks, .. } = &file;
         let world = GroupRecord::line("world".to_owned(), Rank::ROOT, 1, header.world_size);
         let mut ops = Numbering::default();
-        let boundary = ops.number(Op {
-            name: self.timeline.names.intern(OpKind::Boundary.name()),
-            kind: OpKind::Boundary,
-            stream: BOUNDARY_STREAM,
-            queue: Some(self.queue(world, BOUNDARY_STREAM, None)),
-            bytes: None,
-            planned: None,
-            work_size: None,
-            metadata: OpMetadata::default(),
-        });
+        let name = self.timeline.names.intern(OpKind::Boundary.name());
+        let queue = Some(self.queue(world, BOUNDARY_STREAM, None));
+        let boundary = ops.number(Op { queue, ..Op::plain(name, OpKind::Boundary, BOUNDARY_STREAM) });
         debug_assert_eq!(boundary, events::BOUNDARY_OP);
         let mut layouts = Vec::new();
         for sequence in sequences {
@@ -116,14 +107,9 @@ impl RunBuilder {
     fn op(&mut self, header: &Header, sequence: &Sequence, record: &OpRecord) -> Op {
         let stream = StreamId(record.stream.into());
         let mut op = Op {
-            name: NameId::default(),
-            kind: record.op,
-            stream,
-            queue: None,
             bytes: record.bytes,
             planned: record.planned_ns.map(|planned| self.pace.map_or(planned, |pace| planned.scaled(pace))),
-            work_size: None,
-            metadata: OpMetadata::default(),
+            ..Op::plain(NameId::default(), record.op, stream)
         };
         let group = record.group.filter(|_| record.op.is_communication());
         let Some(mut group) = group.map(|group| sequence.groups[group as usize].clone()) else {

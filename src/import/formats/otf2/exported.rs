@@ -10,8 +10,7 @@ use crate::import::profile::limits::MAX_RANKS;
 use crate::numbering::Numbering;
 use crate::trace::exported::{ExportedJob, ExportedOp, ExportedRank};
 use crate::trace::{
-    Caveats, Clock, ClockSample, Event, Events, Group, JobInfo, MatchQueue, Omission, Op, OpMetadata, Timeline, Track,
-    Warning,
+    Caveats, Clock, ClockSample, Event, Events, Group, JobInfo, MatchQueue, Omission, Op, Timeline, Track, Warning,
 };
 use crate::units::{Nanos, OpKind, Rank, Span};
 
@@ -114,8 +113,7 @@ impl ExportReader<'_> {
                 let ExportedOp { op, planned_ns: planned, work_size } =
                     serde_json::from_str(all.description(call.region)).ok()?;
                 let name = self.timeline.names.intern(all.region(call.region).0.trim_end_matches(" (unmatched)"));
-                let metadata = OpMetadata { kernel: name, ..OpMetadata::default() };
-                Some(Op { planned, work_size, metadata, ..Op::plain(name, op.unwrap_or(OpKind::Wait), stream) })
+                Some(Op { planned, work_size, ..Op::of_kernel(name, op.unwrap_or(OpKind::Wait), stream) })
             }))?;
             let (mut sequence, mut is_counted) = (0, false);
             while let Some(operation) = operations.next_if(|one| one.calls[1] <= place) {

@@ -5,14 +5,11 @@ use rustc_hash::FxHashMap;
 use super::ends::AwaitedEvent;
 use super::operations::{MadeCall, PostedOperation, RankCalls};
 use crate::ids::{GroupId, NameId, OpId, QueueId, StreamId, TiVec};
+use crate::import::profile::{MPI_MESSAGE, OUTSIDE_MPI};
 use crate::numbering::Numbering;
 use crate::trace::native::{Ending, GroupRecord, SymbolId, TraceFile};
-use crate::trace::{Event, Group, MatchQueue, Op, OpMetadata, Timeline};
+use crate::trace::{Event, Group, MatchQueue, Op, Timeline};
 use crate::units::{Nanos, OpKind, Rank, Span};
-
-/// Both sides of a message need one name, whichever calls they used.
-const MESSAGE: &str = "MPI send and receive";
-const OUTSIDE: &str = "outside MPI";
 
 /// MPI keeps the order of a communicator's collectives, and of its messages with one sender, receiver and tag.
 type QueueKey = (usize, Option<([Rank; 2], u32)>);
@@ -48,22 +45,17 @@ impl RankEvents {
         let mut open_until = Nanos::MIN;
         for (place, call) in calls.iter().enumerate() {
             if call.op.is_none() {
-                self.push(call.span, plain(functions[call.symbol], OpKind::Wait, thread), 0, call.span.start);
+                self.push(call.span, Op::of_kernel(functions[call.symbol], OpKind::Wait, thread), 0, call.span.start);
             }
             while let Some(operation) = posted.next_if(|operation| operation.call <= place) {
                 open_until = open_until.max(operation.span.end);
             }
             let gap = calls.get(place + 1).map(|next| Span { start: call.span.end, end: next.span.start });
             if let Some(gap) = gap.filter(|gap| gap.start < gap.end.min(open_until)) {
-                self.push(gap, plain(outside, OpKind::Compute, thread), 0, gap.start);
+                self.push(gap, Op::of_kernel(outside, OpKind::Compute, thread), 0, gap.start);
             }
         }
     }
-}
-
-fn plain(name: NameId, kind: OpKind, stream: StreamId) -> Op {
-    let metadata = OpMetadata { kernel: name, ..OpMetadata::default() };
-    Op { name, kind, stream, queue: None, bytes: None, planned: None, work_size: None, metadata }
 }
 
 impl CallEvents {
@@ -80,7 +72,7 @@ impl CallEvents {
             functions.insert(StreamId(number), TiVec::from_iter(thread.structure.symbols.keys().map(name)));
         }
         let communicators = Vec::from_iter(file.communicators.iter().map(|one| self.communicators.number(one.clone())));
-        let (message, mut counts) = (timeline.names.intern(MESSAGE), FxHashMap::<QueueId, u32>::default());
+        let (message, mut counts) = (timeline.names.intern(MPI_MESSAGE), FxHashMap::<QueueId, u32>::default());
         for operation in calls.operations.iter().filter(|operation| operation.ending != Some(Ending::Void)) {
             let communicator = communicators[usize::from(operation.communicator)];
             let Some(queue) = self.queue(timeline, communicator, file.header.rank, operation) else { continue };
@@ -89,10 +81,15 @@ impl CallEvents {
             if operation.is_timed() {
                 let PostedOperation { thread, symbol, op, bytes, span, awaited_from, .. } = *operation;
                 let name = if op.is_point_to_point() { message } else { functions[&thread][symbol] };
-                made.push(span, Op { queue: Some(queue), bytes, ..plain(name, op, thread) }, sequence, awaited_from);
+                made.push(
+                    span,
+                    Op { queue: Some(queue), bytes, ..Op::of_kernel(name, op, thread) },
+                    sequence,
+                    awaited_from,
+                );
             }
         }
-        let outside = timeline.names.intern(OUTSIDE);
+        let outside = timeline.names.intern(OUTSIDE_MPI);
         for (thread, own) in &calls.threads {
             made.add_others(*thread, own, &calls.operations, (&functions[thread], outside));
         }
