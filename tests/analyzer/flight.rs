@@ -118,6 +118,20 @@ fn the_minority_that_called_another_operation_size_or_type_is_named() {
 }
 
 #[test]
+fn whole_numbers_with_a_point_are_the_same_numbers() {
+    let rewritten = json!({"input_sizes": [[8.0, 4.0]], "output_sizes": [[8.0, 4.0]], "collective_seq_id": 3.0});
+    let (found, text) = hang(|rank| {
+        Some(vec![match rank {
+            1 => with(entry(0, 3, false), rewritten.clone()),
+            2 => entry(0, 2, true),
+            _ => entry(0, 3, false),
+        }])
+    });
+    assert_eq!(found, json!([[2], ["never_arrived"], []]));
+    assert!(text.contains("Ranks 0, 1, 3 wait in all_reduce #3"), "{text}");
+}
+
+#[test]
 fn nobody_is_named_where_all_entered_or_wait_for_each_other_or_a_dump_is_missing() {
     // All-to-alls differ in size by design.
     let uneven = |rank| with(entry(0, 3, false), json!({"profiling_name": "nccl:all_to_all", "input_sizes": [[rank]]}));

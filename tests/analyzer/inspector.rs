@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{MS, analysis, assert_near, column, survives_damage, warns};
+use crate::support::{MS, analysis, analyze, assert_near, column, survives_damage, warns};
 
 const EPOCH_US: i64 = 1_700_000_000_000_000;
 
@@ -59,4 +59,14 @@ fn damaged_lines_are_skipped_or_read() {
         let folder = save(is_verbose, |_, count| count < 8);
         survives_damage(folder.path(), &folder.path().join("node0-pid101.log"), 40);
     }
+}
+
+#[test]
+fn a_log_that_was_indented_is_refused_with_the_form_that_is_needed() {
+    let folder = save(true, |_, _| true);
+    let log = folder.path().join("node0-pid101.log");
+    let records = std::fs::read_to_string(&log).unwrap();
+    let indented = records.lines().map(|line| format!("{:#}\n", line.parse::<Value>().unwrap()));
+    std::fs::write(log, String::from_iter(indented)).unwrap();
+    analyze(folder.path(), &[]).refuses(&["node0-pid101.log", "a record on each line"]);
 }

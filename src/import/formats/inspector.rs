@@ -141,7 +141,10 @@ fn read(path: &Path) -> Result<(Vec<LogLine>, Option<Omission>)> {
             break;
         }
     }
-    ensure!(!lines.is_empty(), "none of its lines is a whole record; copy it again");
+    ensure!(
+        !lines.is_empty(),
+        "none of its lines is a whole record. Give it as the plugin wrote it: a record on each line, with its numbers unchanged"
+    );
     lines.retain(|line| line.header.n_ranks > 1);
     let omission = |first| Omission::DamagedEvents {
         file: path.to_owned(),

@@ -34,6 +34,21 @@ fn it_replaces_only_a_plan_and_a_later_version_is_refused() {
 }
 
 #[test]
+fn one_whose_keys_were_sorted_is_the_same_plan() {
+    let bench = Bench::new();
+    bench.run("plan hybrid_2d -n 4 --save job.plan").text();
+    let mut plan: Value = serde_json::from_str(&bench.read("job.plan")).unwrap();
+    plan.sort_all_objects();
+    bench.write("sorted.plan", format!("{plan:#}"));
+    let [saved, sorted] =
+        ["job", "sorted"].map(|name| bench.run(&format!("plan replay --profile {name}.plan --all")).text());
+    assert_eq!(saved, sorted);
+
+    bench.write("other.json", r#"{"groups": []}"#);
+    bench.refuses("plan dp -n 2 --save other.json", 1, "other.json exists and is no plan");
+}
+
+#[test]
 fn one_with_a_changed_number_runs_or_is_refused_by_name() {
     let (bench, mut random) = (Bench::new(), fastrand::Rng::with_seed(1));
     let model = "family = 'llama'\nlayers = 2\nhidden = 8\nheads = 2\nffn = 8\nvocab = 8\npositions = 8\nexperts = 2\nexperts_per_token = 1\n";

@@ -21,7 +21,7 @@ use crate::import::profile::limits::MAX_RANKS;
 use crate::import::profile::{self, DeviceRecord, Kernel, Profile, RecordBuilder};
 use crate::numbering::Numbering;
 use crate::sets::distinct;
-use crate::text::{decode, some_of};
+use crate::text::{decode, first_json_key, some_of};
 use crate::trace::flight::{FlightCall, FlightCallId, FlightDumps, FlightGroup, FlightGroupId};
 use crate::trace::{Capabilities, Communicator, ComputeRecord, Recording, WarningKind};
 use crate::units::{OpKind, Rank};
@@ -50,8 +50,7 @@ fn is_dump(_: &Path, head: &[u8]) -> bool {
         return has_marks(head);
     }
     let text = io::read_to_string(decode(head).take(1024)).unwrap_or_default();
-    let first_key = text.trim_start().strip_prefix('{').and_then(|rest| rest.split('"').nth(1));
-    first_key.is_some_and(|key| key == "version" || KEYS.contains(&key)) && has_marks(text.as_bytes())
+    first_json_key(&text).is_some_and(|key| key == "version" || KEYS.contains(&key)) && has_marks(text.as_bytes())
 }
 
 #[derive(Default)]

@@ -93,9 +93,13 @@ impl<'t> DumpNode<'t> {
         self.tree.allows(text.len() / 8).then_some(text)
     }
 
-    /// JSON dumps quote some.
+    /// JSON dumps quote some, and a tool that rewrites one may give them a point.
     pub fn integer(self) -> Option<i64> {
-        if let &DumpValue::Integer(value) = self.value { Some(value) } else { self.text()?.parse().ok() }
+        match *self.value {
+            DumpValue::Integer(value) => Some(value),
+            DumpValue::Float(value) => (value.fract() == 0.0).then_some(value as i64),
+            _ => self.text()?.parse().ok(),
+        }
     }
 
     pub fn float(self) -> Option<f64> {
