@@ -66,10 +66,12 @@ fn a_real_jobs_uneven_batches_are_no_ranks_fault() {
 #[ignore = "needs make test-real"]
 fn a_real_jobs_dumps_name_the_rank_that_stopped() {
     let dumps = tempfile::tempdir().unwrap();
-    torchrun(&["tests/real_hang.py", dumps.path().to_str().unwrap()]);
-    for (form, has_stack) in [("pickle", true), ("json", false)] {
-        let culprits = &json_of(&["analyze"], &dumps.path().join(form))["hang"]["culprits"];
+    torchrun(&["examples/hang.py", dumps.path().to_str().unwrap()]);
+    // Of a rank's two forms the pickle is read, until it is gone.
+    for has_stack in [true, false] {
+        let culprits = &json_of(&["analyze"], dumps.path())["hang"]["culprits"];
         assert_eq!(column(culprits, "rank"), [2]);
-        assert_eq!(culprits[0]["stack"].to_string().contains("real_hang.py"), has_stack, "{culprits}");
+        assert_eq!(culprits[0]["stack"].to_string().contains("hang.py"), has_stack, "{culprits}");
+        (0..4).for_each(|rank| _ = std::fs::remove_file(dumps.path().join(format!("rank_{rank}"))));
     }
 }
