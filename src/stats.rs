@@ -18,6 +18,17 @@ pub enum QuantileMethod {
     InvertedCdf,
 }
 
+/// Not a number if there are none.
+pub fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len() as f64;
+    values.sum::<f64>() / count
+}
+
+/// Zero if there are none.
+pub fn mean_length(lengths: &[Nanos]) -> Nanos {
+    lengths.iter().copied().sum::<Nanos>().scaled(1.0 / lengths.len() as f64)
+}
+
 /// Reorders `values`. `None` if there are none.
 pub fn quantile_by<T: Copy + PartialOrd>(method: QuantileMethod, values: &mut [T], q: f64) -> Option<T> {
     let last = values.len().checked_sub(1)?;

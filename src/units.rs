@@ -41,6 +41,14 @@ impl Nanos {
         self.0 as f64
     }
 
+    pub fn from_seconds(seconds: f64) -> Self {
+        Self::from_f64(seconds * 1e9)
+    }
+
+    pub fn as_seconds(self) -> f64 {
+        self.as_f64() / 1e9
+    }
+
     pub fn abs(self) -> Self {
         Self(self.0.saturating_abs())
     }

@@ -7,7 +7,7 @@ use super::thresholds::{
     MIN_STEPS_AROUND_SLOWDOWN,
 };
 use crate::ids::{TiVec, TrackId};
-use crate::stats::{median, quantile_of};
+use crate::stats::{mean, median, quantile_of};
 
 pub struct Breakdown {
     /// Within the window.
@@ -63,7 +63,7 @@ fn slowdown(durations: &[f64]) -> Option<(usize, f64)> {
         let (a, b, c) = (durations[from], durations[from + 1], durations[from + 2]);
         a.min(b).max(a.max(b).min(c))
     };
-    let mean = (0..count).map(smooth).sum::<f64>() / count as f64;
+    let mean = mean((0..count).map(smooth));
     let mut shortfall = 0.0;
     let contrasts = (1..count).map(|place| {
         shortfall += mean - smooth(place - 1);

@@ -110,7 +110,8 @@ fn step_of(timeline: &Timeline, parts: &[(u64, Span, Span)], is_first: bool) -> 
         number: parts[0].0,
         start: mean_time(parts.iter().map(|(_, marked, _)| marked.start))?,
         // Ranks start their profilers apart, which lengthens the first step of the early ones.
-        duration: if is_first { median(lengths)? } else { middle(lengths)? },
+        // For the others, the lower median alone is short by much among a few ranks.
+        duration: if is_first { median(lengths)? } else { midpoint_median(lengths)? },
         extent: parts.iter().map(|&(.., period)| period).reduce(Span::union)?,
         is_whole: parts.len() == timeline.tracks.len(),
     })
@@ -119,11 +120,6 @@ fn step_of(timeline: &Timeline, parts: &[(u64, Span, Span)], is_first: bool) -> 
 fn mean_time(times: impl ExactSizeIterator<Item = Nanos> + Clone) -> Option<Nanos> {
     let (first, count) = (times.clone().next()?, times.len());
     Some(first + times.map(|time| time - first).sum::<Nanos>().scaled(1.0 / count as f64))
-}
-
-/// Halfway between the two medians. The lower alone is short by much among a few ranks.
-fn middle(lengths: impl Iterator<Item = Nanos>) -> Option<Nanos> {
-    midpoint_median(lengths)
 }
 
 fn between_boundaries(timeline: &Timeline) -> Result<Vec<Step>> {

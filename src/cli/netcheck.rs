@@ -161,7 +161,7 @@ impl NetcheckArgs {
         self.backend.check_devices(&self.devices)?;
         let (sweep, topology) = (self.sweep()?, self.topology.as_deref().map(LeafSwitches::read).transpose()?);
         let largest = sweep.sizes.last().copied().filter(|_| !sweep.ops.is_empty()).unwrap_or(0);
-        let seconds = Nanos::from_f64(self.seconds * 1e9);
+        let seconds = Nanos::from_seconds(self.seconds);
         // A rank with no part in a round completes nothing in it.
         let timeout = match self.timeout.unwrap_or(MIN_TIMEOUT + Nanos::from_f64(largest as f64 * NANOS_PER_BYTE)) {
             Nanos::ZERO => Nanos::ZERO,
@@ -176,7 +176,7 @@ impl NetcheckArgs {
             ("minbytes", json!(sweep.sizes[0])),
             ("maxbytes", json!(self.maxbytes)),
             ("stepfactor", json!(self.stepfactor)),
-            ("timeout", json!(self.timeout.map(|time| time.as_f64() / 1e9))),
+            ("timeout", json!(self.timeout.map(Nanos::as_seconds))),
             ("ranks-per-node", json!(self.ranks_per_node)),
             ("out", json!(self.out.as_ref().map(|out| out.to_string_lossy()))),
             ("no-trace", json!(self.no_trace)),

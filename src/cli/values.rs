@@ -14,7 +14,7 @@ pub fn number_within(text: &str, least: f64, most: f64) -> Result<f64, String> {
 }
 
 pub fn seconds(text: &str) -> Result<Nanos, String> {
-    number_within(text, 0.0, 1e9).map(|seconds| Nanos::from_f64(seconds * 1e9))
+    number_within(text, 0.0, 1e9).map(Nanos::from_seconds)
 }
 
 pub const MAX_PASS_TIME: Nanos = Nanos::seconds(86_400);

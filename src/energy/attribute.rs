@@ -85,7 +85,7 @@ pub fn attribute(meters: &[FittedMeter], world_size: u32, mut warnings: Vec<Warn
     warnings.extend(residual.and_then(|residual| poor_fit(residual, unexplained)));
     Ok(Energy {
         measured_joules,
-        measured_ns: Nanos::from_f64(fits.0[0].seconds[0] * 1e9),
+        measured_ns: Nanos::from_seconds(fits.0[0].seconds[0]),
         parts: coverage.parts,
         whole: coverage.whole,
         kinds,

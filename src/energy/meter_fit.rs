@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::least_squares::{ALL, Equation, NormalEquations, TERMS, Terms, dot};
 use super::metered::Metered;
 use super::thresholds::*;
-use crate::stats::{median, student_t};
+use crate::stats::{mean, median, student_t};
 use crate::trace::native::{MeterRecord, Tick};
 use crate::trace::{Warning, WarningKind};
 use crate::units::{Nanos, Span};
@@ -49,7 +49,7 @@ impl FittedMeter {
 
     pub fn too_few_ticks(&self) -> Option<Warning> {
         let PowerFit { seconds, tick, .. } = self.fit.as_ref()?;
-        let measured = Nanos::from_f64(seconds[0] * 1e9);
+        let measured = Nanos::from_seconds(seconds[0]);
         (measured < tick.scaled(MIN_TICKS)).then(|| {
             WarningKind::FewTicks.saying(format!(
                 "the measured iterations last {measured} and a meter ticks every {tick}, so their joules are rough. \
@@ -87,7 +87,7 @@ impl<'a> ActivitySums<'a> {
         let [from, to] = [number, number + 1].map(|number| self.sums[number.min(self.sums.len() - 1)]);
         let share = (time.since(bin.start).as_f64() / bin.length().as_f64().max(1.0)).min(1.0);
         let mut sums: Terms = std::array::from_fn(|term| from[term] + share * (to[term] - from[term]));
-        sums[0] = (time - self.metered.activity.known.start).as_f64() / 1e9;
+        sums[0] = (time - self.metered.activity.known.start).as_seconds();
         sums
     }
 
@@ -190,8 +190,7 @@ fn evenly_spaced(ticks: &[Tick], tick: Nanos) -> Vec<Tick> {
         periods.push(periods[to - 1] + gap(to).min(gap(to) + gap(to + 1) - 1.0).round().max(1.0));
     }
     let times = || ticks.iter().map(|tick| (tick.0 - ticks[0].0).as_f64());
-    let (mean_period, time) =
-        (periods.iter().sum::<f64>() / periods.len() as f64, times().sum::<f64>() / periods.len() as f64);
+    let (mean_period, time) = (mean(periods.iter().copied()), mean(times()));
     let period = periods.iter().zip(times()).map(|(b, t)| (b - mean_period) * (t - time)).sum::<f64>()
         / periods.iter().map(|b| (b - mean_period).powi(2)).sum::<f64>();
     let moved =

@@ -10,7 +10,7 @@ use super::thresholds::{MIN_HEALTHY_SHARE, MIN_HOSTS, MIN_USEFUL_SHARE};
 use super::uplinks::{SharedUplink, Uplinks};
 use crate::ids::HostId;
 use crate::sets::distinct;
-use crate::stats::median;
+use crate::stats::{mean, median};
 use crate::text::{counted, figure};
 use crate::trace::network::{FaultKind, NetworkFault, NetworkSummary, NetworkVerdict, PairSpeed, UplinkSpeed};
 use crate::trace::{Warning, WarningKind};
@@ -59,10 +59,7 @@ pub fn of(surveyed: &Surveyed<'_>) -> (NetworkSummary, Vec<Warning>) {
         usual_gb_s: median(rails.iter().map(|rail| rail.standard().gb_s)),
         host_gb_s: surveyed.host_gb_s,
         pairs: pair_speeds(surveyed.request, rails),
-        load_gb_s: load
-            .iter()
-            .map(|round| round.iter().map(|flow| flow.gb_s).sum::<f64>() / round.len() as f64)
-            .collect(),
+        load_gb_s: load.iter().map(|round| mean(round.iter().map(|flow| flow.gb_s))).collect(),
         uplinks: uplinks.all.iter().filter_map(|uplink| surveyed.bottleneck(uplink)).collect(),
         sweep: Vec::new(),
     };

@@ -17,6 +17,7 @@ pub use self::plan::Plan;
 use self::plan::{PlanGroupId, ProfileFacts};
 use crate::ids::TiVec;
 use crate::program::{GroupLabel, Program, ProgramSource, RankGroup};
+use crate::sets::distinct;
 use crate::simulate::{self, Network};
 use crate::text::{counted, some_of};
 use crate::units::{Nanos, Rank};
@@ -135,9 +136,7 @@ impl ProgramSource for Replay {
     }
 
     fn describe_layout(&self) -> String {
-        let mut sizes = Vec::from_iter(self.groups.iter().map(|group| (group.label, group.size)));
-        sizes.sort_unstable();
-        sizes.dedup();
+        let sizes = distinct(self.groups.iter().map(|group| (group.label, group.size)));
         let describe = |&(label, size): &(GroupLabel, u32)| match label == PlanLabel::Pp.label() && size == 2 {
             true => "pp pairs".to_owned(),
             false => format!("{} groups of {size}", label.name),

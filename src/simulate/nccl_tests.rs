@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::calibrate::GroupTimes;
+use crate::stats::mean;
 use crate::units::{Nanos, OpKind, Rank};
 
 /// As in the programs' names, without underscores.
@@ -130,7 +131,7 @@ impl PrintedRun {
             groups.first().is_some_and(|ranks| ranks.len() > 1),
             "it needs lines `# Rank N ... on HOST` for two ranks or more; save all that the test prints"
         );
-        let mean = |micros: Vec<f64>| Nanos::from_f64(1e3 * micros.iter().sum::<f64>() / micros.len() as f64);
+        let mean = |micros: Vec<f64>| Nanos::from_f64(1e3 * mean(micros.into_iter()));
         let sizes = self.times.into_iter().map(|(bytes, micros)| (bytes, vec![mean(micros); groups.len()])).collect();
         Ok(GroupTimes { op, groups, sizes })
     }

@@ -14,6 +14,7 @@ use super::recording::Communicator;
 use super::track::{TrackOf, TracksOf};
 use super::warning::Warning;
 use crate::ids::{CommunicatorId, GroupId, QueueId, TiVec, TrackId};
+use crate::sets::distinct;
 use crate::units::{Nanos, Rank, Span};
 
 /// Events that are in memory are handed out this many at a time.
@@ -157,9 +158,7 @@ impl Timeline {
 
     /// The groups that some rank communicates in, in order of their ranks.
     pub fn communicating_groups(&self) -> Vec<GroupId> {
-        let mut groups: Vec<GroupId> = self.communication_ops().map(|(group, _)| group).collect();
-        groups.sort_unstable();
-        groups.dedup();
+        let mut groups = distinct(self.communication_ops().map(|(group, _)| group));
         groups.sort_by_key(|&group| &self.groups[group].ranks);
         groups
     }

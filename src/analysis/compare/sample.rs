@@ -1,7 +1,7 @@
 //! A figure, with what each iteration gave for it.
 
 use super::thresholds::{CONFIDENCE, MIN_BASELINE_RUNS, MIN_ITERATIONS};
-use crate::stats::student_t;
+use crate::stats::{mean, student_t};
 
 /// Whose scatter is taken for noise.
 #[derive(Clone, Copy)]
@@ -20,11 +20,7 @@ pub struct MetricSample {
 
 impl MetricSample {
     pub fn mean_of(each: Vec<f64>) -> Option<Self> {
-        (!each.is_empty()).then(|| Self {
-            value: each.iter().sum::<f64>() / each.len() as f64,
-            each,
-            is_of_runs: false,
-        })
+        (!each.is_empty()).then(|| Self { value: mean(each.iter().copied()), each, is_of_runs: false })
     }
 
     /// Of earlier runs. Too few to show how runs differ are taken for one long one.
@@ -43,7 +39,7 @@ impl MetricSample {
     /// The variance of the mean.
     fn variance(&self) -> Option<f64> {
         let count = self.len() as f64;
-        let mean = self.each.iter().sum::<f64>() / count;
+        let mean = mean(self.each.iter().copied());
         (self.len() >= MIN_ITERATIONS)
             .then(|| self.each.iter().map(|one| (one - mean).powi(2)).sum::<f64>() / (count - 1.0) / count)
     }

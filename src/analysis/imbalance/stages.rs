@@ -11,6 +11,7 @@ use crate::analysis::kernel_totals::{KernelTotals, slowness_of_most, time_by_siz
 use crate::analysis::thresholds::{MAX_JITTER_LOSS, MIN_LOSS};
 use crate::analysis::what_if::WhatIf;
 use crate::ids::{TiVec, TrackId};
+use crate::stats::mean;
 use crate::text::{rank_list, short_kernel_name};
 use crate::trace::StepSource;
 
@@ -108,7 +109,7 @@ fn is_unlikely_slow(work: &JobWork<'_>, heavy: &[TrackId]) -> bool {
 }
 
 fn mean_time(stages: &[StageWork]) -> f64 {
-    stages.iter().map(|stage| stage.time).sum::<f64>() / stages.len() as f64
+    mean(stages.iter().map(|stage| stage.time))
 }
 
 /// Step by step, since a stage may have turned slow. What lies in no whole step goes by the totals, as does all where
@@ -120,7 +121,7 @@ fn levelled(work: &JobWork<'_>, stages: &[StageWork], usual: &StageWork, excess:
         let period = period.filter(|_| work.timeline.step_source == StepSource::EveryRank);
         let target = match excess {
             StageExcess::SameWork | StageExcess::SlowDevices => time(usual, period).min(time(stage, period)),
-            _ => stages.iter().map(|other| time(other, period)).sum::<f64>() / stages.len() as f64,
+            _ => mean(stages.iter().map(|other| time(other, period))),
         };
         target / time(stage, period).max(1.0)
     };

@@ -14,6 +14,7 @@ use super::work::JobWork;
 use crate::analysis::kernel_totals::WorkKey;
 use crate::analysis::what_if::{TransferChange, TransferKind};
 use crate::ids::{GroupId, NameId, TiVec, TrackId, par_map};
+use crate::stats::mean;
 use crate::trace::{Op, Timeline, Track};
 use crate::units::OpKind;
 
@@ -115,6 +116,6 @@ fn by_bytes(timeline: &Timeline, group: GroupId, members: &[TrackId]) -> Option<
         |op: &&Op| op.queue.is_some_and(|queue| timeline.group_of(queue) == group) && is_all_to_all(op, members);
     let largest = |&track: &TrackId| timeline.tracks[track].ops.iter().filter(is_own).filter_map(|op| op.bytes).max();
     let sizes: Vec<u64> = members.iter().map(largest).collect::<Option<_>>()?;
-    let mean = sizes.iter().map(|&bytes| bytes as f64).sum::<f64>() / sizes.len() as f64;
+    let mean = mean(sizes.iter().map(|&bytes| bytes as f64));
     sizes.into_iter().max().filter(|&most| most > 0).map(|most| TransferChange::Faster(most as f64 / mean))
 }

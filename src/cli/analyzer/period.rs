@@ -29,10 +29,7 @@ impl PeriodFlags {
 
 fn time(text: &str) -> Result<Nanos, &'static str> {
     let seconds = text.parse::<f64>().ok().filter(|seconds| (0.0..9e9).contains(seconds));
-    seconds
-        .map(|seconds| Nanos::from_f64(seconds * 1e9))
-        .or_else(|| with_unit(text))
-        .ok_or("give seconds, or a time such as 250ms")
+    seconds.map(Nanos::from_seconds).or_else(|| with_unit(text)).ok_or("give seconds, or a time such as 250ms")
 }
 
 pub fn with_unit(text: &str) -> Option<Nanos> {

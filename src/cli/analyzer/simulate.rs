@@ -16,6 +16,7 @@ use crate::results::{self, Job, folder};
 use crate::simulate::{Network, Simulation};
 use crate::text::{counted, printable};
 use crate::trace::summary::Summary;
+use crate::units::Nanos;
 use crate::workload::catalog;
 
 const FAULTS: &str = "A fault, such as rank=3,slow=1.5[,from=10][,until=20], rank=3|all|rotate,delay=2ms[,every=4], \
@@ -113,7 +114,7 @@ pub fn run(args: &Args) -> Result<()> {
     job.flags.extend(flag_map([
         ("network", json!((!is_recorded).then_some(&network))),
         ("ranks-per-node", json!(network.ranks_per_node)),
-        ("min-time", json!(length.min_time.map(|time| time.as_f64() / 1e9))),
+        ("min-time", json!(length.min_time.map(Nanos::as_seconds))),
         ("runs", json!(length.runs())),
         ("no-overlap", json!(run.no_overlap)),
         ("no-trace", json!(run.no_trace)),

@@ -17,7 +17,7 @@ use crate::proxy::recorder::RunRecorder;
 use crate::proxy::setup::{Prepared, Proxy};
 use crate::sets::distinct;
 use crate::simulate::{GroupTimes, LibraryProfile, Network};
-use crate::stats::median;
+use crate::stats::{mean_length, median};
 use crate::units::{Nanos, OpKind, Rank};
 
 /// These four are multiples of `--seconds`. Calls of one size are repeated for this long, since there are many sizes.
@@ -96,19 +96,20 @@ impl EfficiencyRun<'_> {
                 return None;
             }
             let mut run = |calls: usize| time_calls(transfers, split, pause, vec![collective(op, bytes); calls]);
-            let expected = rows.last().map(|(before, times)| mean(times).scaled(bytes as f64 / *before as f64));
+            let expected = rows.last().map(|(before, times)| mean_length(times).scaled(bytes as f64 / *before as f64));
             // A library may connect on the first call of a size. Beside a long call, that is nothing.
-            let once = expected.filter(|&time| time > seconds.scaled(SIZE_TIME)).unwrap_or_else(|| mean(&run(1)));
+            let once =
+                expected.filter(|&time| time > seconds.scaled(SIZE_TIME)).unwrap_or_else(|| mean_length(&run(1)));
             let calls = ((seconds.scaled(SIZE_TIME).0 / once.0) as usize).clamp(fewest, MAX_CALLS);
             let mut tries = vec![run(calls)];
-            let (first, expected) = (mean(&tries[0]), expected.unwrap_or(once));
+            let (first, expected) = (mean_length(&tries[0]), expected.unwrap_or(once));
             let is_odd = first.max(expected) > first.min(expected).scaled(MAX_CHANGE);
             if is_odd && first.scaled(calls as f64) < seconds.scaled(LONGEST_TRIES) {
                 tries.extend((1..TRIES).map(|_| run(calls)));
             }
-            tries.sort_by_key(|times| mean(times));
+            tries.sort_by_key(|times| mean_length(times));
             let usual = tries.swap_remove(tries.len() / 2);
-            let is_last = self.request.sweep.may_end_early && mean(&usual) > seconds.scaled(LONGEST_CALL);
+            let is_last = self.request.sweep.may_end_early && mean_length(&usual) > seconds.scaled(LONGEST_CALL);
             rows.push((bytes, usual));
             if is_last {
                 break;
@@ -151,8 +152,4 @@ fn time_calls(transfers: &mut Transfers<'_>, split: RankSplit, pause: Nanos, cal
     let mut slowest = own.clone();
     world.max(&own, &mut slowest);
     slowest.into_iter().map(Nanos).collect()
-}
-
-fn mean(times: &[Nanos]) -> Nanos {
-    times.iter().copied().sum::<Nanos>().scaled(1.0 / times.len() as f64)
 }

@@ -1,15 +1,13 @@
 //! Protobuf's wire format.
 
-use integer_encoding::VarInt;
+use crate::trace::native::put_varint;
 
 #[derive(Default)]
 pub struct Proto(pub Vec<u8>);
 
 impl Proto {
     fn varint(&mut self, value: u64) {
-        let mut bytes = [0; 10];
-        let length = value.encode_var(&mut bytes);
-        self.0.extend_from_slice(&bytes[..length]);
+        put_varint(&mut self.0, value);
     }
 
     pub fn number(&mut self, field: u64, value: u64) -> &mut Self {

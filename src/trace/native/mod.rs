@@ -11,7 +11,7 @@ pub mod tail;
 mod times;
 mod writer;
 
-pub use block::MAGIC;
+pub use block::{MAGIC, put as put_varint};
 pub use calls::{BegunOperation, CallValues, CallsEncoder, Completion, Ending};
 pub use energy::{EnergyRecord, MeterRecord, Part, Tick, UnmeasuredInterval};
 pub use last_state::{Activity, LastState, Progress, RankHangState, Series};

@@ -11,6 +11,7 @@ use super::long_spans::LongSpans;
 use super::number::integer;
 use crate::import::profile::json::{Scan, ScanError, text};
 use crate::import::profile::limits::{MAX_DEVICES, MAX_RANKS};
+use crate::sets::distinct;
 use crate::trace::Process;
 use crate::units::Rank;
 
@@ -121,9 +122,7 @@ impl Collector {
 
     /// The process that is the device, is of its rank, or is the only one.
     fn process_of(&self, device: &TraceDevice) -> Option<PidText> {
-        let mut rows: Vec<&PidText> = self.cpu_rows.iter().chain(self.processes.keys()).collect();
-        rows.sort_unstable();
-        rows.dedup();
+        let mut rows = distinct(self.cpu_rows.iter().chain(self.processes.keys()));
         if device.record.device.is_none() && rows.contains(&&device.row) {
             return Some(device.row.clone());
         }

@@ -1,43 +1,15 @@
-//! Text: files decoded, lists and tables for people, and other people's text made safe to print.
+//! Text for people: lists, figures and tables, with other people's text made safe to print.
+
+mod files;
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use comfy_table::{CellAlignment, Table, presets};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde::de::DeserializeOwned;
 
+pub use self::files::{decode, first_json_key, from_toml, is_default, read_text};
 use crate::units::Rank;
-
-/// UTF-8 from bytes that are UTF-8, or UTF-16 with a byte order mark. A bad byte becomes U+FFFD.
-pub fn decode(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).strip_bom(true).build(bytes)
-}
-
-pub fn read_text(path: &Path) -> io::Result<String> {
-    io::read_to_string(decode(File::open(path)?))
-}
-
-/// Where `start` is that of a JSON object.
-pub fn first_json_key(start: &str) -> Option<&str> {
-    start.trim_start().strip_prefix('{')?.split('"').nth(1)
-}
-
-/// The error names the line.
-pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    toml::from_str(text).map_err(|error| {
-        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-        format!("line {line}: {}", error.message())
-    })
-}
-
-/// For a field that a file leaves out.
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 /// `text` with everything that would steer a terminal, or start a new line, spelled out.
 pub fn printable(text: &str) -> Cow<'_, str> {
