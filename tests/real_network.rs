@@ -84,7 +84,7 @@ fn a_pipelines_buffered_sends_show_the_slow_host_and_its_direction() {
 const MODEL: &str = "family = 'totals'\nlayers = 4\nhidden = 256\npositions = 1024\nparameters = 1_000_000\n";
 const HEALTHY: &str = "200:200 200:200 200:200 200:200";
 
-/// With the recipe of docs/proxies.md, whose limit this is. docs/performance.md has many more runs.
+/// With the recipe of docs/cluster.md, whose limit this is. docs/performance.md has many more runs.
 #[test]
 #[ignore = "needs make test-real, and permission for network namespaces"]
 fn netchecks_file_foretells_real_runs_and_a_promise_is_held_against_them() {
