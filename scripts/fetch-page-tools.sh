@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Puts what checks the page of `skewbench report` into node_modules/: TypeScript, Biome and Playwright's driver.
-# The browser is the system's own.
+# Puts what checks the page of `skewbench report` into node_modules/: TypeScript, Biome and Puppeteer's driver.
+# The browsers are the system's own.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

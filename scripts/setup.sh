@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: setup.sh [--ci | --programs]
-# Installs what the build lacks, and nothing else. --ci adds the linters, shells, a browser, and what fetches and checks the vendors' tools.
+# Installs what the build lacks, and nothing else. --ci adds the linters, shells, two browsers, and what fetches and checks the vendors' tools.
 # --programs adds what `record` is tested on and measured beside.
 set -euo pipefail
 # shellcheck source=scripts/find-mpi.sh
@@ -96,6 +96,7 @@ find_missing() {
             need 'OTF2 3' libopen-trace-format2-dev otf2-tools
         have npm || need Node.js nodejs npm
         have chromium || have chromium-browser || have google-chrome || need Chromium chromium
+        have firefox-esr || have firefox || need Firefox firefox-esr
     fi
 }
 

@@ -37,10 +37,9 @@ meets() {
     scripts/fetch-oneccl.sh) [[ -e target/oneccl/version ]] ;;
     'c++ and scripts/fetch-oneccl.sh') have c++ && meets scripts/fetch-oneccl.sh ;;
     scripts/fetch-python-tools.sh) [[ -x ${CARGO_TARGET_DIR:-target}/python/tools/bin/maturin ]] ;;
-    'Chromium, Node.js and scripts/fetch-page-tools.sh')
-        [[ -d node_modules/playwright-core ]] && have node &&
-            { have chromium || have chromium-browser || have google-chrome; }
-        ;;
+    Chromium) have chromium || have chromium-browser || have google-chrome ;;
+    Firefox) have firefox-esr || have firefox ;;
+    *', Node.js and scripts/fetch-page-tools.sh') meets "${1%%,*}" && have node && [[ -d node_modules/puppeteer-core ]] ;;
     *) unknown+=("$1") && false ;;
     esac &>/dev/null
 }

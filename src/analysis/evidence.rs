@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::ids::{GroupId, HostId, TrackId};
 use crate::sets::distinct;
 use crate::text::{rank_list, some_of};
-use crate::units::{Nanos, OpKind, Rank};
+use crate::units::{Nanos, OpKind, Rank, Span};
 
 pub enum Evidence {
     /// Of a cause that has no fields of its own in any report.
@@ -99,6 +99,17 @@ pub struct Hang {
     pub silent: Vec<Rank>,
     /// Ranks without a file.
     pub unseen: Vec<Rank>,
+    /// Where the input has the very events that `waits` are in.
+    #[serde(skip)]
+    pub stuck: Vec<StuckEvent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StuckEvent {
+    pub track: TrackId,
+    pub span: Span,
+    /// Its place in `Hang::waits`.
+    pub wait: usize,
 }
 
 impl Hang {

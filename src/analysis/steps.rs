@@ -25,6 +25,7 @@ pub struct Step {
     pub is_whole: bool,
 }
 
+#[derive(Clone)]
 pub struct Steps {
     /// In order.
     pub all: Vec<Step>,

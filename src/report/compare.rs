@@ -8,23 +8,28 @@ use crate::analysis::compare::networks::NetworkComparison;
 use crate::analysis::compare::{Gate, GateOutcome, MIN_ITERATIONS, Metric, MetricChange, MetricValue, RunComparison};
 use crate::text::{counted, figure, printable, rank_list, table};
 
-pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &RunComparison) -> Result<()> {
+/// Whether B is slower, and if so where.
+pub fn outcome(comparison: &RunComparison) -> Vec<String> {
     let time = &comparison.metrics[0];
-    match (time.change_percent, time.noise_percent) {
+    let mut lines = vec![match (time.change_percent, time.noise_percent) {
         (Some(change), _) if time.exceeds_noise => {
-            writeln!(out, "B is {:.1}% {} than A.", change.abs(), if time.worse { "slower" } else { "faster" })?
+            format!("B is {:.1}% {} than A.", change.abs(), if time.worse { "slower" } else { "faster" })
         }
-        (Some(change), Some(noise)) => writeln!(
-            out,
-            "No difference is sure: B's iterations differ by {change:+.1}%, and the noise is {noise:.1}%."
-        )?,
-        _ => writeln!(out, "There are too few iterations to say which is faster.")?,
-    }
+        (Some(change), Some(noise)) => {
+            format!("No difference is sure: B's iterations differ by {change:+.1}%, and the noise is {noise:.1}%.")
+        }
+        _ => "There are too few iterations to say which is faster.".to_owned(),
+    }];
     let grown = comparison.breakdown.iter().find(|part| comparison.grew.as_ref() == Some(&part.metric));
     if let Some((part, growth)) = grown.and_then(|part| Some((title(part), part.growth()?))) {
-        writeln!(out, "Of the mean rank's time, {part} grew most: by {growth} an iteration.")?;
+        lines.push(format!("Of the mean rank's time, {part} grew most: by {growth} an iteration."));
     }
-    for (index, name) in ["A", "B"].into_iter().enumerate() {
+    lines
+}
+
+/// What A and B are.
+pub fn sides(paths: [&Path; 2], comparison: &RunComparison) -> [String; 2] {
+    [0, 1].map(|index| {
         let (path, iterations) = (paths[index].to_string_lossy(), counted(comparison.iterations[index], "iteration"));
         let stalling = &comparison.stalling_ranks[index];
         let notes = [
@@ -36,8 +41,13 @@ pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &RunComparison)
                 .then(|| format!("stalls of {} are not taken for noise", rank_list(stalling.iter().copied()))),
         ];
         let notes: String = notes.into_iter().flatten().map(|note| format!(" ({note})")).collect();
-        writeln!(out, "  {name}: {}, {iterations}{notes}", printable(&path))?;
-    }
+        format!("{}, {iterations}{notes}", printable(&path))
+    })
+}
+
+pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &RunComparison) -> Result<()> {
+    let [a, b] = sides(paths, comparison);
+    writeln!(out, "{}\n  A: {a}\n  B: {b}", outcome(comparison).join("\n"))?;
     let header = ["mean of an iteration", "A", "B", "change", "noise", "beyond noise"];
     writeln!(out, "\n{}", table(&header, 1, comparison.metrics.iter().map(row)))?;
     if !comparison.breakdown.is_empty() {
@@ -47,16 +57,23 @@ pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &RunComparison)
     Ok(())
 }
 
-pub fn networks(out: &mut impl Write, paths: [&Path; 2], comparison: &NetworkComparison) -> Result<()> {
+pub fn network_outcome(comparison: &NetworkComparison) -> String {
     let worse = comparison.metrics.iter().filter(|one| one.worse).count();
     let (faults, worse) = (counted(comparison.new_faults.len(), "new fault"), counted(worse, "figure"));
-    writeln!(out, "B's network has {faults}, and is worse than A's beyond the noise in {worse}.")?;
+    format!("B's network has {faults}, and is worse than A's beyond the noise in {worse}.")
+}
+
+pub fn unshared_faults(comparison: &NetworkComparison) -> impl Iterator<Item = String> {
+    let sides = [("B", &comparison.new_faults), ("A", &comparison.gone_faults)].into_iter();
+    sides.flat_map(|(side, faults)| faults.iter().map(move |one| format!("Only in {side}: {}", network::fault(one))))
+}
+
+pub fn networks(out: &mut impl Write, paths: [&Path; 2], comparison: &NetworkComparison) -> Result<()> {
+    writeln!(out, "{}", network_outcome(comparison))?;
     for (name, path) in ["A", "B"].into_iter().zip(paths) {
         writeln!(out, "  {name}: {}", printable(&path.to_string_lossy()))?;
     }
-    for (which, faults) in [("Only in B", &comparison.new_faults), ("Only in A", &comparison.gone_faults)] {
-        faults.iter().try_for_each(|fault| writeln!(out, "{which}: {}", printable(&network::fault(fault))))?;
-    }
+    unshared_faults(comparison).try_for_each(|line| writeln!(out, "{}", printable(&line)))?;
     writeln!(
         out,
         "\n{}",
@@ -96,7 +113,7 @@ pub fn gate_failure(paths: [&Path; 2], comparison: &RunComparison) -> Option<Str
     })
 }
 
-fn title(change: &MetricChange) -> String {
+pub fn title(change: &MetricChange) -> String {
     match change.metric {
         Metric::IterationNs => "iteration time".to_owned(),
         Metric::ExposedNs => "exposed communication".to_owned(),

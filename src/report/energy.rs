@@ -19,13 +19,7 @@ pub fn text(energy: &Energy) -> String {
         ]
     };
     let header = ["kind", "watts", "95% interval", "joules", "95% interval", "share"];
-    let fit = energy.residual.map_or("too few ticks for a residual".to_owned(), |residual| {
-        format!(
-            "residual {:.1}% of an interval's energy; the powers give {:.1}% of the measured joules",
-            100.0 * residual,
-            100.0 * (1.0 - energy.unexplained)
-        )
-    });
+    let fit = fit(energy);
     format!(
         "Measured:   {} J in the measured iterations ({}), {} W on average\n\
          Meters:     {meters} ({parts}){partial}\n\
@@ -37,4 +31,15 @@ pub fn text(energy: &Energy) -> String {
         figure(energy.measured_joules / energy.measured_ns.as_f64() * 1e9),
         table(&header, 1, energy.kinds.iter().map(row))
     )
+}
+
+/// How well the powers explain the meters.
+pub fn fit(energy: &Energy) -> String {
+    energy.residual.map_or("too few ticks for a residual".to_owned(), |residual| {
+        format!(
+            "residual {:.1}% of an interval's energy; the powers give {:.1}% of the measured joules",
+            100.0 * residual,
+            100.0 * (1.0 - energy.unexplained)
+        )
+    })
 }

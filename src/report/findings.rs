@@ -15,23 +15,26 @@ const MAX_NAMED_HOSTS: usize = 2;
 /// Whole sentences.
 pub struct FindingWords {
     pub title: String,
+    /// The title's two parts, which are no sentences: the cause with its place, and the share that it would save.
+    pub fault: String,
+    pub share: Option<String>,
     /// `None` where the verdict gives it.
     pub evidence: Option<String>,
     pub advice: String,
 }
 
-impl FindingWords {
-    pub fn paragraph(self) -> String {
-        Vec::from_iter([Some(self.title), self.evidence, Some(self.advice)].into_iter().flatten()).join(" ")
-    }
-}
-
 /// The costliest first.
 pub fn words(timeline: &Timeline, findings: &Findings) -> Vec<FindingWords> {
-    Vec::from_iter(findings.reported(timeline).iter().map(|finding| FindingWords {
-        title: title(timeline, finding),
-        evidence: (finding.cause != Cause::Hang).then(|| sentence(&finding.explanation.evidence)),
-        advice: format!("Next: {}.", finding.explanation.advice),
+    Vec::from_iter(findings.reported(timeline).iter().map(|finding| {
+        let (fault, share) = (fault(timeline, finding), share(finding));
+        let saving = share.iter().map(|share| format!(": without it, the job would take {share} less time"));
+        FindingWords {
+            title: sentence(&format!("{fault}{}", String::from_iter(saving))),
+            fault,
+            share,
+            evidence: (finding.cause != Cause::Hang).then(|| sentence(&finding.explanation.evidence)),
+            advice: format!("Next: {}.", finding.explanation.advice),
+        }
     }))
 }
 
@@ -48,18 +51,18 @@ pub fn cause_name(cause: Cause) -> &'static str {
     }
 }
 
-fn title(timeline: &Timeline, finding: &ReportedFinding<'_>) -> String {
+fn fault(timeline: &Timeline, finding: &ReportedFinding<'_>) -> String {
     let causes = Vec::from_iter([&finding.cause].into_iter().chain(finding.or_causes).map(|&cause| cause_name(cause)));
     let since = finding.from_step.map_or(String::new(), |step| format!(", from step {step}"));
-    let saving = finding.saving.map_or(String::new(), |saving| {
-        let share = match finding.cause {
-            _ if saving < MIN_SHOWN_SAVING => "under 0.1%".to_owned(),
-            Cause::SlowTransfer => format!("at least {}", percent(saving)),
-            _ => percent(saving),
-        };
-        format!(": without it, the job would take {share} less time")
-    });
-    sentence(&format!("{}{}{since}{saving}", causes.join(" or "), place(timeline, &finding.ranks)))
+    format!("{}{}{since}", causes.join(" or "), place(timeline, &finding.ranks))
+}
+
+fn share(finding: &ReportedFinding<'_>) -> Option<String> {
+    finding.saving.map(|saving| match finding.cause {
+        _ if saving < MIN_SHOWN_SAVING => "under 0.1%".to_owned(),
+        Cause::SlowTransfer => format!("at least {}", percent(saving)),
+        _ => percent(saving),
+    })
 }
 
 /// " on ranks 4, 5 (node1)", or nothing.

@@ -14,6 +14,21 @@ fn list(ranks: &[Rank]) -> String {
 }
 
 pub fn words(hang: &Hang) -> Words {
+    let Hang { culprits, waits, unseen, .. } = hang;
+    let mut chain = Vec::from_iter(culprits.iter().take(MAX_CULPRITS).flat_map(culprit));
+    chain.extend(waits.iter().take(MAX_WAITS).map(|one| wait(one, unseen)));
+    if waits.len() > MAX_WAITS {
+        chain.push(format!("`skewbench analyze --json` lists {}", counted(waits.len() - MAX_WAITS, "more wait")));
+    }
+    words_around(hang, chain)
+}
+
+/// For a page, which draws them.
+pub fn words_without_waits(hang: &Hang) -> Words {
+    words_around(hang, Vec::new())
+}
+
+fn words_around(hang: &Hang, chain: Vec<String>) -> Words {
     let Hang { culprits, doubt, waits, silent, unseen, .. } = hang;
     let named: Vec<Rank> = culprits.iter().map(|culprit| culprit.rank).collect();
     let headline = if culprits.iter().any(|culprit| culprit.unreachable) {
@@ -30,12 +45,7 @@ pub fn words(hang: &Hang) -> Words {
     } else {
         "the job hung, and these files do not show which rank never arrived".to_owned()
     };
-    let mut details = vec![hang.quiet()];
-    details.extend(culprits.iter().take(MAX_CULPRITS).flat_map(culprit));
-    details.extend(waits.iter().take(MAX_WAITS).map(|one| wait(one, unseen)));
-    if waits.len() > MAX_WAITS {
-        details.push(format!("`skewbench analyze --json` lists {}", counted(waits.len() - MAX_WAITS, "more wait")));
-    }
+    let mut details = [vec![hang.quiet()], chain].concat();
     let others: Vec<Rank> = silent.iter().copied().filter(|rank| named.binary_search(rank).is_err()).collect();
     details.extend((!others.is_empty()).then(|| format!("there is no last state of {}", list(&others))));
     details.extend((!unseen.is_empty()).then(|| {
@@ -44,7 +54,7 @@ pub fn words(hang: &Hang) -> Words {
     Words { headline, details: details.iter().map(|detail| sentence(detail)).collect() }
 }
 
-fn culprit(Culprit { rank, host, phase, unreachable, dumped }: &Culprit) -> Vec<String> {
+pub fn culprit(Culprit { rank, host, phase, unreachable, dumped }: &Culprit) -> Vec<String> {
     if let Some(dumped) = dumped {
         return [dumped_call(*rank, dumped)].into_iter().chain(stack(&dumped.stack)).collect();
     }
@@ -78,17 +88,33 @@ fn stack(frames: &[String]) -> Option<String> {
     (!own.is_empty()).then(|| format!("it was made in {}", own[..own.len().min(MAX_FRAMES)].join(", from ")))
 }
 
-fn wait(HangWait { ranks, phase, operation, waiting_for }: &HangWait, unseen: &[Rank]) -> String {
-    let operation = operation.as_ref().map_or(String::new(), |HungOperation { op, index, group, members }| {
-        format!("{} #{index} of the {group} group ({})", op.name(), list(members))
-    });
-    let whom = match waiting_for[..] {
+fn wait(wait: &HangWait, unseen: &[Rank]) -> String {
+    let ending = if wait.ranks.len() == 1 { "s" } else { "" };
+    format!("{} wait{ending} in {}, {}", list(&wait.ranks), place(wait), whom(wait, unseen))
+}
+
+/// It can follow "in".
+pub fn place(wait: &HangWait) -> String {
+    place_with(wait, |hung| format!(" of the {} group ({})", hung.group, list(&hung.members)))
+}
+
+/// "all_reduce #3 in step 5".
+pub fn short_place(wait: &HangWait) -> String {
+    place_with(wait, |_| String::new())
+}
+
+fn place_with(wait: &HangWait, group: impl Fn(&HungOperation) -> String) -> String {
+    let named = |hung: &HungOperation| format!("{} #{}{}", hung.op.name(), hung.index, group(hung));
+    let within = wait.operation.as_ref().map_or(String::new(), named);
+    Vec::from_iter([&*within, &wait.phase].into_iter().filter(|part| !part.is_empty())).join(" in ")
+}
+
+pub fn whom(HangWait { waiting_for, .. }: &HangWait, unseen: &[Rank]) -> String {
+    match waiting_for[..] {
         [] => "which all members have reached".to_owned(),
         [first, _, ..] if unseen.binary_search(&first).is_ok() => format!("perhaps for some of {}", list(waiting_for)),
         _ => format!("for {}", list(waiting_for)),
-    };
-    let place = Vec::from_iter([&*operation, phase].into_iter().filter(|part| !part.is_empty())).join(" in ");
-    format!("{} wait{} in {place}, {whom}", list(ranks), if ranks.len() == 1 { "s" } else { "" })
+    }
 }
 
 #[cfg(test)]

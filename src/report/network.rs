@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::facts::Fact;
 use crate::stats::median;
 use crate::text::{counted, figure, printable, sentence, some_of, table};
 use crate::trace::network::{FaultKind, NetworkFault, NetworkSummary, NetworkVerdict, SweepRow};
@@ -19,7 +20,7 @@ pub fn headline(network: &NetworkSummary) -> String {
 }
 
 pub fn text(network: &NetworkSummary) -> String {
-    let mut lines = Vec::from_iter([pairs(network), load(network), uplinks(network)].into_iter().flatten());
+    let mut lines = Vec::from_iter(facts(network).map(|(label, line)| format!("{:12}{line}", format!("{label}:"))));
     lines.push(format!("Verdict:    {}.", headline(network)));
     lines.extend(network.faults.iter().take(MAX_FAULTS).map(|one| format!("  {}", fault(one))));
     let more = network.faults.len().saturating_sub(MAX_FAULTS);
@@ -28,12 +29,17 @@ pub fn text(network: &NetworkSummary) -> String {
     Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
 }
 
+pub fn facts(network: &NetworkSummary) -> impl Iterator<Item = Fact> {
+    let all = [("Pairs", pairs(network)), ("Load", load(network)), ("Uplinks", uplinks(network))];
+    all.into_iter().filter_map(|(label, line)| Some((label, line?)))
+}
+
 fn pairs(network: &NetworkSummary) -> Option<String> {
     let (usual, latency) = (figure(network.usual_gb_s?), median(network.pairs.iter().map(|pair| pair.latency_ns))?);
     let slowest = network.pairs.iter().min_by(|a, b| a.gb_s.total_cmp(&b.gb_s))?;
     let rails = counted(BTreeSet::from_iter(network.pairs.iter().map(|pair| pair.rail)).len(), "rail");
     Some(format!(
-        "Pairs:      {usual} GB/s and {latency} are usual, of {} on {rails}. The slowest has {}, from {} to {}",
+        "{usual} GB/s and {latency} are usual, of {} on {rails}. The slowest has {}, from {} to {}",
         network.pairs.len(),
         figure(slowest.gb_s),
         slowest.from,
@@ -43,13 +49,13 @@ fn pairs(network: &NetworkSummary) -> Option<String> {
 
 fn load(network: &NetworkSummary) -> Option<String> {
     let usual = figure(median(network.load_gb_s.iter().copied())?);
-    Some(format!("Load:       {usual} GB/s for each host while one half sends to the other"))
+    Some(format!("{usual} GB/s for each host while one half sends to the other"))
 }
 
 fn uplinks(network: &NetworkSummary) -> Option<String> {
     let sound = Vec::from_iter(network.uplinks.iter().filter(|uplink| !network.is_faulty(uplink)));
     let (ratio, gb_s) = median(sound.iter().map(|uplink| (uplink.oversubscription, uplink.gb_s)))?;
-    Some(format!("Uplinks:    {} oversubscribed {ratio:.1} to 1, at {} GB/s", sound.len(), figure(gb_s)))
+    Some(format!("{} oversubscribed {ratio:.1} to 1, at {} GB/s", sound.len(), figure(gb_s)))
 }
 
 pub fn fault(NetworkFault { kind, hosts, rails, gb_s, expected_gb_s }: &NetworkFault) -> String {

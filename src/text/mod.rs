@@ -62,10 +62,18 @@ pub fn figure(value: f64) -> String {
     format!("{value:.*}", decimals as usize)
 }
 
-/// A kernel's name without its return type, its template arguments and its parameters.
+/// As one word of a POSIX shell.
+pub fn quoted(text: &str) -> String {
+    let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./+:,".contains(letter));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// As the GNU demangler and NVIDIA's spell it.
+pub const ANONYMOUS_NAMESPACES: [&str; 2] = ["(anonymous namespace)::", "<unnamed>::"];
+
+/// An imported kernel's name, which has no arguments any more, without the namespaces that have no name.
 pub fn short_kernel_name(name: &str) -> String {
-    let name = name.trim_start_matches("void ").replace("(anonymous namespace)::", "");
-    printable(name.split(['<', '(']).next().filter(|short| !short.is_empty()).unwrap_or(&name)).into_owned()
+    ANONYMOUS_NAMESPACES.iter().fold(printable(name).into_owned(), |name, namespace| name.replace(namespace, ""))
 }
 
 /// How many items of a list are spelled out.
@@ -131,6 +139,13 @@ mod tests {
     fn control_characters_are_spelled_out() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}"), "a\\u{1b}[2J\\nb\\u{202e}");
         assert_eq!(printable("nœud-1"), "nœud-1");
+    }
+
+    #[test]
+    fn a_kernel_keeps_its_name_after_a_namespace_that_has_none() {
+        for name in ["at::(anonymous namespace)::y_kernel", "at::<unnamed>::y_kernel"] {
+            assert_eq!(short_kernel_name(name), "at::y_kernel");
+        }
     }
 
     #[test]

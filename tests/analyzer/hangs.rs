@@ -8,7 +8,7 @@ use crate::support::marked::*;
 use crate::support::{MS, analysis, analyze, column};
 
 /// Each of `waiting` is in one more kernel like its last of this name, for `nanos`.
-fn stuck(job: &mut Job, waiting: &[usize], name: &str, nanos: i64) {
+pub fn stuck(job: &mut Job, waiting: &[usize], name: &str, nanos: i64) {
     for &rank in waiting {
         let last = job.ranks[rank].iter().rfind(|kernel| kernel.name.contains(name)).unwrap().clone();
         let start = job.ranks[rank].last().unwrap().end + MS;

@@ -1,22 +1,19 @@
-//! `skewbench report`: the figures in the page, and the page in a browser.
+//! `skewbench report`: the figures in the page.
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
+use base64::Engine;
+use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::job::{ALL_REDUCE, Job, Kernel, lockstep};
-use crate::support::kineto::{START, Traces};
+use crate::support::kineto::Traces;
 use crate::support::nsys::Export;
-use crate::support::{MS, Outcome, US, analysis, column, reference, skewbench};
+use crate::support::{MS, Outcome, analysis, column, reference, skewbench};
 
-const HOSTILE: &str = "</script><!--<script><img src=x onerror=alert(1)>&amp;\u{202e}</head>";
-/// A double cannot hold it, nor can one hold it in microseconds.
-const EPOCH: i64 = 1_712_345_678_901_234_567;
-
-fn job() -> Job {
+pub fn job() -> Job {
     lockstep(4, 40, 1, |rank, _| if rank == 2 { 7 * MS } else { 5 * MS })
 }
 
@@ -32,12 +29,13 @@ fn report(input: &Path, flags: &[&str]) -> String {
 }
 
 fn summary(page: &str) -> Value {
-    let (_, rest) = page.split_once("<script id=\"summary\" type=\"application/json\">").unwrap();
-    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+    let (_, rest) = page.split_once("<script id=\"summary\" type=\"text/plain\">").unwrap();
+    let gzipped = base64::engine::general_purpose::STANDARD.decode(rest.split_once('<').unwrap().0).unwrap();
+    serde_json::from_reader(GzDecoder::new(&gzipped[..])).unwrap()
 }
 
 /// 64 ranks in 4 stages, of which rank 21 is slow.
-fn simulated(iterations: &str) -> TempDir {
+pub fn simulated(iterations: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
     let words = "simulate hybrid_3d --ranks 64 --tp 4 --pp 4 --microbatches 4 --inject rank=21,slow=1.5 -r";
     Outcome::of(skewbench().args(words.split(' ')).arg(iterations).arg("--out").arg(folder.path())).text();
@@ -55,6 +53,7 @@ fn figures_are_those_of_the_job_and_of_analyze() {
     for input in [traces.path(), &export.path] {
         let (page, found) = (summary(&report(input, &[])), analysis(input, &[]));
         assert_eq!((&page["verdict"], &page["warnings"]), (&json!("straggler"), &found["warnings"]));
+        let page = &page["job"];
         assert_eq!((&page["rails"], &page["events"]), (&Value::Null, &json!(320)));
         let kind = &page["kinds"][0];
         assert_eq!((&kind["skew"], &kind["p99"]), (&json!(job.total_skew()), &found["operations"][0]["p99_skew_ns"]));
@@ -62,32 +61,38 @@ fn figures_are_those_of_the_job_and_of_analyze() {
         for (rank, kernels) in job.ranks.iter().enumerate() {
             let compute = kernels.iter().filter(|one| one.name != ALL_REDUCE).map(|one| one.end - one.start);
             let tally = &found["ranks"][rank];
-            let expected = json!([compute.sum::<i64>(), tally["transfer_ns"], tally["wait_ns"], 0]);
-            assert_eq!(page["ranks"][rank]["split"], expected);
+            let expected = json!([compute.sum::<i64>(), tally["transfer_ns"], tally["wait_ns"]]);
+            assert_eq!(json!(times(&page["ranks"][rank]["time"])[..3]), expected);
         }
     }
 }
 
 #[test]
-fn hidden_and_unmatched_communication_is_neither_wait_nor_transfer() {
-    let mut job = job();
-    let (everyone, before) = (job.everyone(), summary(&report(Traces::new(&job).with_metadata().save().path(), &[])));
-    job.launch(ALL_REDUCE, &everyone, 800 * US);
-    everyone.iter().for_each(|&rank| job.compute(rank, 9 * MS));
-    job.blocking(ALL_REDUCE, &everyone, 800 * US);
-    job.ranks[3].pop();
-    let after = summary(&report(Traces::new(&job).with_metadata().save().path(), &[]));
-    let Kernel { start, end, .. } = job.ranks[0].last().unwrap();
-    let [before, after] = [before, after].map(|page| times(&page["ranks"][0]["split"]));
-    assert_eq!(after[1..], [before[1], before[2], end - start]);
+fn findings_are_those_of_analyze_and_each_has_its_evidence() {
+    let run = simulated("4");
+    let (page, found) = (summary(&report(run.path(), &[])), analysis(run.path(), &[]));
+    let (shown, first) = (&page["job"]["findings"], &found["findings"][0]);
+    assert_eq!(column(shown, "cause"), column(&found["findings"], "cause"));
+    assert_eq!(shown[0]["share"], format!("{:.0}%", 100.0 * first["saving"].as_f64().unwrap()));
+    assert_eq!(Value::from_iter([0, 1].map(|at| shown[at]["view"]["tracks"].clone())), json!([[48], [21]]));
+    assert_eq!(column(&page["job"]["steps"]["bars"], "duration"), column(&found["steps"], "duration_ns"));
+    assert_eq!(page["job"]["replicas"]["cells"][1][1], json!([20, 21, 22, 23]));
+}
+
+#[test]
+fn a_stretch_or_a_rank_that_the_run_lacks_is_refused() {
+    let traces = Traces::new(&job()).save();
+    let kept = |flags| outcome(traces.path(), &traces.path().join("page.html"), flags);
+    kept(&["--keep", "50..60"]).refuses(&["--keep", "they run from"]);
+    kept(&["--keep", "0..1", "--keep-ranks", "1,9"]).refuses(&["--keep-ranks", "rank 9"]);
 }
 
 #[test]
 fn a_period_is_drawn_alone() {
     let job = job();
-    let page = summary(&report(Traces::new(&job).save().path(), &["--from", "100ms", "--to", "150ms"]));
+    let page = &summary(&report(Traces::new(&job).save().path(), &["--from", "100ms", "--to", "150ms"]))["job"];
     assert_eq!((&page["base"], &page["length"]), (&json!("100000000"), &json!(50 * MS)));
-    let busy: i64 = times(&page["ranks"][0]["split"]).iter().sum();
+    let busy: i64 = times(&page["ranks"][0]["time"])[..3].iter().sum();
     assert!((49 * MS..50 * MS).contains(&busy), "{busy}");
     let is_within = |kernel: &&Kernel| kernel.name == ALL_REDUCE && (100 * MS..150 * MS).contains(&kernel.start);
     let (kind, count) = (&page["kinds"][0], job.ranks[0].iter().filter(is_within).count());
@@ -97,7 +102,7 @@ fn a_period_is_drawn_alone() {
 #[test]
 fn alike_ranks_fold_and_rails_are_those_of_windows() {
     let run = simulated("4");
-    let page = summary(&report(run.path(), &[]));
+    let page = &summary(&report(run.path(), &[]))["job"];
     let folds: Vec<Vec<i64>> = page["folds"].as_array().unwrap().iter().map(|fold| times(&fold["tracks"])).collect();
     assert_eq!((&folds[0][..], &page["folds"][0]["outlier"]), (&[21][..], &json!(true)));
     assert!(folds.len() <= 12, "{folds:?}");
@@ -151,61 +156,7 @@ fn real_profiles_are_drawn() {
     {
         let path = reference(&format!("traces/{name}"));
         let page = summary(&report(&path, &[]));
-        assert_eq!(column(&page["ranks"], "rank"), Value::from_iter(0..ranks));
+        assert_eq!(column(&page["job"]["ranks"], "rank"), Value::from_iter(0..ranks));
         assert_eq!(page["verdict"], analysis(&path, &[])["verdict"]);
     }
-}
-
-/// What tests/browser/page.test.js opens.
-fn write_pages(folder: &Path) {
-    let write = |name: &str, text: String| fs::write(folder.join(name), text).unwrap();
-    let mut job = job();
-    let worst = (0..40).max_by_key(|&step| job.collectives[step].1).unwrap();
-    let starts = Vec::from_iter(job.ranks.iter().map(|kernels| kernels[2 * worst + 1].start));
-    let first = starts.iter().min().unwrap();
-    let expected = json!({
-        "hostile": HOSTILE.replace('\u{202e}', "\\u{202e}"),
-        "index": worst,
-        "skew": job.collectives[worst].1,
-        "first": first,
-        "last": starts[2],
-        "epoch": EPOCH.to_string(),
-    });
-    write("expected.json", expected.to_string());
-
-    let mut csv = String::from("Start (ns),Duration (ns),Device,Strm,Name\n");
-    for (device, kernels) in job.ranks.iter().enumerate() {
-        for Kernel { name, stream, start, end } in kernels {
-            csv += &format!("{},{},GPU ({device}),{stream},{name}\n", EPOCH + start, end - start);
-        }
-    }
-    write("epoch.csv", csv);
-    write("csv.html", report(&folder.join("epoch.csv"), &[]));
-
-    for kernel in job.ranks.iter_mut().flatten() {
-        (kernel.start, kernel.end) = (kernel.start + EPOCH - START, kernel.end + EPOCH - START);
-    }
-    let traces = Traces::new(&job).with_host_names().save_edited(|_, text| {
-        let text: String = text.lines().filter(|line| !line.starts_with("\"baseTime")).collect();
-        ["node0", "python3", "gemm_kernel"].iter().fold(text, |text, name| text.replace(name, HOSTILE))
-    });
-    write("hostile.html", report(traces.path(), &[]));
-    write("alone.html", report(&crate::support::kineto::file(traces.path(), 0), &[]));
-    write("large.html", report(simulated("4").path(), &["--detail", "5000"]));
-}
-
-#[test]
-#[ignore = "needs Chromium, Node.js and scripts/fetch-page-tools.sh"]
-fn the_page_works_in_a_browser() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let find = |name: &str| {
-        std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
-    };
-    let browser =
-        ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(find).expect("no Chromium on PATH");
-    let pages = TempDir::new().unwrap();
-    write_pages(pages.path());
-    let mut test = Command::new("node");
-    let ran = Outcome::of(test.arg(root.join("tests/browser/page.test.js")).arg(browser).arg(pages.path()));
-    assert_eq!(ran.status, Some(0), "{}{}", ran.stdout, ran.stderr);
 }

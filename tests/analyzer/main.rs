@@ -5,6 +5,7 @@ mod archives;
 mod bad_input;
 mod blame;
 mod breakdown;
+mod browser;
 mod captures;
 mod clock_steps;
 mod clocks;

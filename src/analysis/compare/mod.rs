@@ -59,6 +59,11 @@ pub struct ComparedRun {
     pub timeline: Option<Timeline>,
 }
 
+pub enum AnyComparison {
+    Runs(RunComparison),
+    Networks(networks::NetworkComparison),
+}
+
 #[derive(Serialize)]
 pub struct RunComparison {
     pub simulated: [bool; 2],

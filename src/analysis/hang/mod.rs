@@ -10,6 +10,7 @@ mod thresholds;
 
 use anyhow::Result;
 
+pub use self::chain::{Blocker, blockers};
 pub use self::states::{diagnose, unreachable_hosts};
 use super::evidence::{CulpritFault, Evidence, Hang};
 use super::finding::{Cause, Detector, Diagnosis, Explanation, Finding, SweptJob, Verdict};

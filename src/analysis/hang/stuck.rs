@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::chain::along_the_chain;
 use super::thresholds::*;
-use crate::analysis::evidence::{Culprit, Hang, HangWait, HungOperation};
+use crate::analysis::evidence::{Culprit, Hang, HangWait, HungOperation, StuckEvent};
 use crate::ids::{QueueId, TiVec, TrackId};
 use crate::stats::median;
 use crate::trace::{Event, Op, Timeline, Track};
@@ -57,9 +57,11 @@ fn find_among(timeline: &Timeline, tracks: &TiVec<TrackId, WholeTrack>, step: Na
         awaited.partition(|one| one.end(timeline) + step.scaled(MIN_STUCK_STEPS) >= since);
     let culprits = Vec::from_iter(culprits.into_iter().map(WholeTrack::as_culprit));
     let everyone = (0..timeline.job.world_size.unwrap_or(0)).map(Rank);
+    let waits = along_the_chain(waits, &culprits);
     Some(Hang {
         quiet_ns,
-        waits: along_the_chain(waits, &culprits),
+        stuck: events_of(timeline, &stuck, &waits),
+        waits,
         culprits,
         silent: silent.iter().map(|one| one.track.rank).collect(),
         unseen: everyone.filter(|&rank| timeline.tracks.of_rank(rank).is_none()).collect(),
@@ -160,6 +162,18 @@ fn members(timeline: &Timeline, track: &Track, op: &Op) -> Option<Vec<Rank>> {
     let listed = op.metadata.communicator.and_then(|id| timeline.communicators[id].ranks.as_ref());
     let only = alike.first().copied().filter(|_| alike.len() == 1);
     op.queue.map(ranks_of).or(only).or(listed.filter(|ranks| !op.kind.is_point_to_point() || ranks.len() == 2)).cloned()
+}
+
+/// Each rank's first in each wait, since that is the one whose number the wait has.
+fn events_of(timeline: &Timeline, stuck: &[Stuck], waits: &[HangWait]) -> Vec<StuckEvent> {
+    let members = waits.iter().map(|wait| wait.operation.as_ref().map(|operation| &operation.members));
+    let (places, mut first) = (BTreeMap::from_iter(members.zip(0..)), BTreeMap::new());
+    // A track's are listed from its end, so the first is put in last.
+    for one in stuck {
+        let key = timeline.tracks.of_rank(one.on.track.rank).zip(places.get(&one.members.as_ref()).copied());
+        first.extend(key.map(|key| (key, one.span)));
+    }
+    first.into_iter().map(|((track, wait), span)| StuckEvent { track, span, wait }).collect()
 }
 
 /// One for each set of members that some rank is stuck with.

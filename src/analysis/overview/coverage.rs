@@ -1,70 +1,94 @@
-//! Chooses where every event is kept: everywhere if they fit, and otherwise around the worst occurrences.
+//! Chooses where every event is kept: everywhere if they fit, and otherwise around evidence and the worst occurrences.
 
 use std::ops::Range;
 
-use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::census::TrackCensus;
 use super::thresholds::{DETAIL_REACHES, MAX_DETAILED_OCCURRENCES, MAX_FIRST_TRACKS};
+use super::view::{Detail, FindingView, Overview};
 use crate::analysis::{Findings, Occurrence};
-use crate::ids::{NameId, TiVec, TrackId, par_map, ti_vec};
-use crate::trace::{Timeline, Track};
-use crate::units::{Nanos, OpKind, Span};
+use crate::ids::{NameId, TiVec, TrackId, ti_vec};
+use crate::sets::distinct;
+use crate::trace::Timeline;
+use crate::units::{Nanos, Span};
 
-/// How many events each track has in each piece of the run. Pieces end wherever detail might.
-pub struct EventCounts {
-    pub extent: Span,
-    /// Ascending, from the start of the period to its end.
-    cuts: Vec<Nanos>,
-    counts: TiVec<TrackId, Vec<u32>>,
+/// A stretch that a reader is likely to look at.
+struct Attraction {
+    span: Span,
+    /// Those that matter most in it, and all that take part.
+    first: Vec<TrackId>,
+    members: Vec<TrackId>,
 }
 
-impl EventCounts {
-    pub fn of(timeline: &Timeline, findings: &Findings) -> Result<Self> {
-        let period = findings.options.window;
-        let spans = by_urgency(findings).into_iter().flat_map(|one| DETAIL_REACHES.map(|reach| around(one, reach)));
-        let mut cuts: Vec<Nanos> = spans.chain([period]).flat_map(|span| [span.start, span.end]).collect();
-        cuts.retain(|&cut| period.contains(cut));
-        cuts.sort_unstable();
-        cuts.dedup();
-
-        let tracks = par_map(&timeline.tracks, |_, track| count(timeline, track, period, &cuts));
-        let (counts, extents): (_, Vec<Option<Span>>) = tracks.into_iter().collect::<Result<_>>()?;
-        let within = |whole: Span| Span { start: whole.start.max(period.start), end: whole.end.min(period.end) };
-        Ok(Self {
-            extent: extents.into_iter().flatten().reduce(Span::union).map(within).unwrap_or_default(),
-            cuts,
-            counts,
-        })
+impl Attraction {
+    /// The last and the first to come matter most, and stragglers, since the cause is often not a member.
+    fn of_occurrence(findings: &Findings, Occurrence { members, .. }: &Occurrence) -> Self {
+        let ends = members.iter().take(MAX_FIRST_TRACKS).chain(members.last()).map(|&(track, _)| track);
+        let stragglers = findings.stragglers().take(MAX_FIRST_TRACKS).map(|(straggler, _)| straggler.track);
+        Self {
+            span: members.iter().map(|&(_, span)| span).reduce(Span::union).unwrap_or_default(),
+            first: distinct(ends.chain(stragglers)),
+            members: members.iter().map(|&(track, _)| track).collect(),
+        }
     }
 
-    pub fn total(&self) -> u64 {
-        self.counts.iter().flatten().map(|&count| u64::from(count)).sum()
+    fn of_finding(timeline: &Timeline, view: &FindingView) -> Self {
+        let ranks = view.collective.iter().flat_map(|one| &timeline.groups[one.group].ranks);
+        let members = ranks.filter_map(|&rank| timeline.tracks.of_rank(rank)).collect();
+        Self { span: view.span, first: view.tracks.clone(), members }
+    }
+
+    fn around(&self, reach: f64) -> Span {
+        let margin = self.span.length().scaled(reach);
+        Span { start: self.span.start - margin, end: self.span.end + margin }
+    }
+}
+
+/// The run in pieces, which end wherever kept events might.
+pub struct CoveragePlan<'a> {
+    detail: &'a Detail,
+    /// The most urgent first.
+    attractions: Vec<Attraction>,
+    /// Ascending, from the start of the period to its end.
+    pub cuts: Vec<Nanos>,
+}
+
+impl<'a> CoveragePlan<'a> {
+    pub fn new(timeline: &Timeline, findings: &Findings, views: &[Option<FindingView>], detail: &'a Detail) -> Self {
+        let of_findings = views.iter().flatten().map(|view| Attraction::of_finding(timeline, view));
+        let of_occurrences = by_urgency(findings).map(|one| Attraction::of_occurrence(findings, one));
+        let attractions = Vec::from_iter(of_findings.chain(of_occurrences));
+        let spans = attractions.iter().flat_map(|one| DETAIL_REACHES.map(|reach| one.around(reach)));
+        let period = findings.options.window;
+        let ends = spans.chain(detail.stretch).chain([period]).flat_map(|span| [span.start, span.end]);
+        let cuts = distinct(ends.filter(|&cut| period.contains(cut)));
+        Self { detail, attractions, cuts }
     }
 
     /// For each track, the ascending spans in which its events are kept.
-    pub fn cover(&self, findings: &Findings, mut budget: u64) -> TiVec<TrackId, Vec<Span>> {
-        let mut chosen: TiVec<TrackId, Vec<bool>> = ti_vec![vec![false; self.cuts.len() - 1]; self.counts.len()];
-        let mut choose = |tracks: &[TrackId], span| self.choose(tracks, self.pieces(span), &mut chosen, &mut budget);
-        let (everyone, occurrences) = (Vec::from_iter(self.counts.keys()), by_urgency(findings));
-        let members = |one: &Occurrence| Vec::from_iter(one.members.iter().map(|&(track, _)| track));
-        choose(&everyone, Span::ALWAYS);
+    pub fn cover(&self, census: &TiVec<TrackId, TrackCensus>, overview: &Overview) -> TiVec<TrackId, Vec<Span>> {
+        let chosen = ti_vec![vec![false; self.cuts.len() - 1]; census.len()];
+        let (mut choice, everyone) = (PieceChoice { census, chosen, left: u64::MAX }, Vec::from_iter(census.keys()));
+        if let Some(stretch) = self.detail.stretch {
+            choice.take(
+                if self.detail.tracks.is_empty() { &everyone } else { &self.detail.tracks },
+                self.pieces(stretch),
+            );
+        }
+        choice.left = self.detail.events;
+        choice.take(&everyone, self.pieces(Span::ALWAYS));
+        // With one of each fold, no row of the page is empty.
+        let stand_ins = Vec::from_iter(overview.folds.iter().map(|fold| fold.tracks[0]));
         for reach in DETAIL_REACHES {
-            occurrences.iter().for_each(|one| choose(&first_tracks(findings, one), around(one, reach)));
-            occurrences.iter().for_each(|one| choose(&members(one), around(one, reach)));
-            occurrences.iter().for_each(|one| choose(&everyone, around(one, reach)));
+            let all = || self.attractions.iter().map(|one| (one, self.pieces(one.around(reach))));
+            for (one, pieces) in all() {
+                choice.take(&one.first, pieces.clone());
+                choice.take(&stand_ins, pieces);
+            }
+            all().for_each(|(one, pieces)| choice.take(&one.members, pieces));
         }
-        chosen.iter().map(|chosen| self.spans(chosen)).collect()
-    }
-
-    /// All of `pieces` on all of `tracks`, if the budget has room for the events that are not chosen yet.
-    fn choose(&self, tracks: &[TrackId], pieces: Range<usize>, chosen: &mut TiVec<TrackId, Vec<bool>>, left: &mut u64) {
-        let cells = tracks.iter().flat_map(|&track| pieces.clone().map(move |piece| (track, piece)));
-        let new = cells.filter(|&(track, piece)| !chosen[track][piece]);
-        if let Some(rest) = left.checked_sub(new.map(|(track, piece)| u64::from(self.counts[track][piece])).sum()) {
-            *left = rest;
-            tracks.iter().for_each(|&track| chosen[track][pieces.clone()].fill(true));
-        }
+        choice.chosen.iter().map(|chosen| self.spans(chosen, overview.bins.span)).collect()
     }
 
     fn pieces(&self, span: Span) -> Range<usize> {
@@ -72,47 +96,40 @@ impl EventCounts {
         before(span.start)..before(span.end)
     }
 
-    fn spans(&self, chosen: &[bool]) -> Vec<Span> {
+    fn spans(&self, chosen: &[bool], extent: Span) -> Vec<Span> {
         let (mut spans, mut piece) = (Vec::new(), 0);
         for run in chosen.chunk_by(|a, b| a == b) {
-            let (start, end) = (self.cuts[piece], self.cuts[piece + run.len()]);
-            let span = Span { start: start.max(self.extent.start), end: end.min(self.extent.end) };
-            spans.extend((run[0] && span.start <= span.end).then_some(span));
+            let span = Span { start: self.cuts[piece], end: self.cuts[piece + run.len()] };
+            spans.extend((run[0] && span.overlaps(extent)).then(|| extent.nearest_to(span)));
             piece += run.len();
         }
         spans
     }
 }
 
-/// A track's events within `period`: how many start in each piece, and their extent.
-fn count(timeline: &Timeline, track: &Track, period: Span, cuts: &[Nanos]) -> Result<(Vec<u32>, Option<Span>)> {
-    let (mut counts, mut extent, mut piece) = (vec![0u32; cuts.len() - 1], None::<Span>, 0);
-    for chunk in track.events.chunks() {
-        for event in chunk? {
-            let span = timeline.aligned(track, event.span);
-            if span.start > period.end {
-                return Ok((counts, extent));
-            }
-            if track.ops[event.op].kind != OpKind::Boundary && span.end >= period.start {
-                while piece + 1 < counts.len() && cuts[piece + 1] <= span.start {
-                    piece += 1;
-                }
-                counts[piece] = counts[piece].saturating_add(1);
-                extent = Some(extent.map_or(span, |extent| extent.union(span)));
-            }
-        }
-    }
-    Ok((counts, extent))
+struct PieceChoice<'a> {
+    census: &'a TiVec<TrackId, TrackCensus>,
+    chosen: TiVec<TrackId, Vec<bool>>,
+    /// How many more events there is room for.
+    left: u64,
 }
 
-fn around(occurrence: &Occurrence, reach: f64) -> Span {
-    let whole = occurrence.members.iter().map(|&(_, span)| span).reduce(Span::union).unwrap_or_default();
-    let margin = whole.length().scaled(reach);
-    Span { start: whole.start - margin, end: whole.end + margin }
+impl PieceChoice<'_> {
+    /// All of `pieces` on all of `tracks`, if there is room for the events that are not chosen yet.
+    fn take(&mut self, tracks: &[TrackId], pieces: Range<usize>) {
+        let cells = tracks.iter().flat_map(|&track| pieces.clone().map(move |piece| (track, piece)));
+        let mut new = cells.filter(|&(track, piece)| !self.chosen[track][piece]);
+        let spend =
+            |left: u64, (track, piece): (TrackId, usize)| left.checked_sub(self.census[track].counts[piece].into());
+        if let Some(left) = new.try_fold(self.left, spend) {
+            self.left = left;
+            tracks.iter().for_each(|&track| self.chosen[track][pieces.clone()].fill(true));
+        }
+    }
 }
 
 /// The worst of each kind, then the second worst of each, and so on. Pipeline pairs come last.
-fn by_urgency(findings: &Findings) -> Vec<&Occurrence> {
+fn by_urgency(findings: &Findings) -> impl Iterator<Item = &Occurrence> {
     let mut seen: FxHashMap<NameId, usize> = FxHashMap::default();
     let mut placed = Vec::new();
     for occurrence in &findings.occurrences {
@@ -121,14 +138,5 @@ fn by_urgency(findings: &Findings) -> Vec<&Occurrence> {
         *place += 1;
     }
     placed.sort_by_key(|&(order, _)| order);
-    placed.into_iter().take(MAX_DETAILED_OCCURRENCES).map(|(_, occurrence)| occurrence).collect()
-}
-
-/// The last and the first to come matter most, and stragglers, since the cause is often not a member.
-fn first_tracks(findings: &Findings, Occurrence { members, .. }: &Occurrence) -> Vec<TrackId> {
-    let mut tracks = Vec::from_iter(members.iter().take(MAX_FIRST_TRACKS).chain(members.last()).map(|&(id, _)| id));
-    tracks.extend(findings.stragglers().take(MAX_FIRST_TRACKS).map(|(straggler, _)| straggler.track));
-    tracks.sort_unstable();
-    tracks.dedup();
-    tracks
+    placed.into_iter().take(MAX_DETAILED_OCCURRENCES).map(|(_, occurrence)| occurrence)
 }

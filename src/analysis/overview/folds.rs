@@ -1,6 +1,6 @@
 //! Puts ranks that behave alike in one row.
 
-use super::split::{TimeGrid, TimeSplit};
+use super::bins::{TimeGrid, TimeSplit};
 use super::thresholds::{DIFFERENCE_GROWTH, MAX_PART_LEEWAY, MAX_PARTS, MAX_ROWS, MAX_TOTAL_DIFFERENCE};
 use super::view::{Overview, RankFold, TrackView};
 use crate::analysis::Findings;
@@ -17,10 +17,10 @@ impl RankBehaviour {
     fn new(view: &TrackView, grid: TimeGrid, on_slow_host: bool) -> Self {
         let (length, bins) = (grid.span.length(), grid.count.div_ceil(MAX_PARTS));
         let lateness = view.total_lateness.as_f64() / length.as_f64().max(1.0);
-        let shares = |part: &[TimeSplit]| TimeSplit::sum(part).shares(grid.step.scaled(bins as f64));
+        let shares = |part: &[TimeSplit]| TimeSplit::sum(part).shares(grid.step().scaled(bins as f64));
         Self {
             on_slow_host,
-            totals: view.total.shares(length).into_iter().chain([lateness.ln_1p()]).collect(),
+            totals: TimeSplit::sum(&view.bins).shares(length).into_iter().chain([lateness.ln_1p()]).collect(),
             parts: view.bins.chunks(bins).flat_map(shares).map(|share| share as f32).collect(),
         }
     }

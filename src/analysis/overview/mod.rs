@@ -1,127 +1,127 @@
-//! A picture of a whole run whose size does not grow with the run's length. docs/analysis.md gives the method.
+//! A picture of a whole run whose size does not grow with the run's length. docs/report.md gives the method.
 
+mod bins;
+mod census;
 mod coverage;
+mod finding_views;
 mod folds;
 mod histogram;
-mod split;
+mod kept;
+mod log;
+mod replicas;
+#[cfg(test)]
+mod tests;
 mod thresholds;
 mod view;
+mod watcher;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use self::coverage::EventCounts;
+pub use self::bins::TimeGrid;
+use self::census::TrackCensus;
+use self::coverage::CoveragePlan;
+use self::finding_views::ViewSearch;
 pub use self::histogram::LogHistogram;
-pub use self::split::TimeGrid;
-use self::split::{EventRole, TimeSplit, TimeSplitter};
-use self::thresholds::{COLLECTIVES_PER_COLUMN, COLUMNS, MAX_BINS, MAX_CELLS, MAX_RANK_BINS, MIN_RANK_BINS};
-use self::view::{KeptCollective, KeptId};
-pub use self::view::{KeptEvent, Overview, TrackView};
-use super::Findings;
-use super::sweep::Collective;
-use super::sweep::listing::{ListedEvent, each_of_both};
-use crate::ids::{GroupId, NameId, TiVec, TrackId, ti_vec};
+use self::log::CollectiveLog;
+use self::replicas::ReplicaGrid;
+use self::thresholds::{COLLECTIVES_PER_COLUMN, COLUMNS, MAX_STEP_BARS};
+pub use self::view::{Detail, FindingView, KeptEvent, Overview, TrackView, ViewSubject};
+use self::watcher::{SweepWatcher, WatchedTrack, most_bins, most_columns};
+use super::windows::measured::RailFinder;
+use super::windows::{GivenLayout, Rails};
+use super::{Findings, Options, analyze_watched};
+use crate::ids::{TiVec, TrackId, par_map};
 use crate::trace::Timeline;
-use crate::units::{Nanos, OpKind, Span};
+use crate::units::Span;
 
-struct OverviewBuilder<'a> {
-    timeline: &'a Timeline,
-    period: Span,
-    /// The place of each occurrence in the findings, by name, group and index.
-    listed: FxHashMap<(NameId, GroupId, u64), usize>,
-    /// By its number in the listing, each kept collective, and whether it is among the worst occurrences.
-    kept: FxHashMap<u64, (KeptId, bool)>,
-    splitters: TiVec<TrackId, TimeSplitter>,
-    overview: Overview,
+/// All that one sweep gives.
+pub struct PicturedJob {
+    pub findings: Findings,
+    pub overview: Overview,
+    /// Most jobs have none, and this then says why.
+    pub rails: Result<Rails>,
 }
 
-/// `findings` are those of `timeline`. About `budget` events are kept whole.
-pub fn overview(timeline: &Timeline, findings: &Findings, budget: u64) -> Result<Overview> {
-    let (counts, ranks) = (EventCounts::of(timeline, findings)?, timeline.tracks.len());
+pub fn picture(timeline: &Timeline, options: Options, layout: GivenLayout, detail: &Detail) -> Result<PicturedJob> {
+    let mut watcher = SweepWatcher::new(timeline, options.window);
+    let mut rails = RailFinder::new(timeline, layout, options.window);
+    let findings = analyze_watched(timeline, options, |outcome| {
+        watcher.add(outcome);
+        rails.iter_mut().for_each(|rails| rails.add(outcome));
+    })?;
+    let rails = rails.and_then(|rails| rails.finish(findings.steps.clone()));
+    Ok(PicturedJob { overview: overview(timeline, &findings, watcher, detail)?, findings, rails })
+}
+
+fn overview(timeline: &Timeline, findings: &Findings, watcher: SweepWatcher<'_>, detail: &Detail) -> Result<Overview> {
+    let SweepWatcher { counts_pairs, tracks, skews, mut log, .. } = watcher;
+    let replicas = ReplicaGrid::of(timeline, &findings.stages);
+    let mut overview = Overview { counts_pairs, skews, replicas, ..Overview::default() };
+    add_step_bars(&mut overview, findings);
+    add_listed(&mut overview, timeline, findings, &mut log)?;
+
+    let plan = CoveragePlan::new(timeline, findings, &overview.findings, detail);
+    let census = par_map(&timeline.tracks, |_, track| TrackCensus::of(timeline, track, &plan.cuts));
+    let census: TiVec<TrackId, TrackCensus> = census.into_iter().collect::<Result<_>>()?;
+    add_bins(&mut overview, timeline, findings, &census, tracks);
+    overview.folds = folds::of(timeline, findings, &overview);
+    let covered = plan.cover(&census, &overview);
+    overview.tracks.iter_mut().zip(covered).for_each(|(view, covered)| view.covered = covered);
+    drop(census);
+
+    let of_findings = overview.findings.iter().filter_map(|view| view.as_ref()?.collective);
+    let listed = Vec::from_iter(overview.occurrences.iter().copied().chain(of_findings));
+    kept::fill(timeline, &mut overview, &listed, &mut log)?;
+    Ok(overview)
+}
+
+fn add_step_bars(overview: &mut Overview, Findings { steps, .. }: &Findings) {
+    let (count, per_bar) = (steps.all.len(), steps.all.len().div_ceil(MAX_STEP_BARS).max(1));
+    let longest = |first: usize| (first..count.min(first + per_bar)).max_by_key(|&place| steps.all[place].duration);
+    overview.step_bars = (0..count).step_by(per_bar).filter_map(longest).collect();
+    overview.steps_per_bar = per_bar;
+}
+
+/// The worst occurrences, and what shows each finding.
+fn add_listed(
+    overview: &mut Overview,
+    timeline: &Timeline,
+    findings: &Findings,
+    log: &mut CollectiveLog,
+) -> Result<()> {
+    let keys = findings.occurrences.iter().map(|one| (one.name, one.group, one.index));
+    let mut listed = FxHashMap::from_iter(keys.clone().map(|key| (key, None)));
+    let reported = findings.reported(timeline);
+    let mut searches = Vec::from_iter(reported.iter().map(|finding| ViewSearch::new(timeline, findings, finding)));
+    log.for_each(timeline, |one| {
+        listed.get_mut(&(one.name, one.group, one.index)).into_iter().for_each(|slot| *slot = Some(one));
+        searches.iter_mut().for_each(|search| search.add(one));
+    })?;
+    overview.occurrences = keys.filter_map(|key| listed[&key]).collect();
+    overview.findings = searches.into_iter().map(ViewSearch::finish).collect();
+    Ok(())
+}
+
+fn add_bins(
+    overview: &mut Overview,
+    timeline: &Timeline,
+    findings: &Findings,
+    census: &TiVec<TrackId, TrackCensus>,
+    watched: TiVec<TrackId, WatchedTrack>,
+) {
+    let extent = census.iter().filter_map(|track| track.extent).reduce(Span::union).unwrap_or_default();
     let busiest = findings.skews.tracks.iter().map(|tally| tally.collectives).max().unwrap_or(0) as usize;
-    let columns = (busiest / COLLECTIVES_PER_COLUMN).clamp(*COLUMNS.start(), *COLUMNS.end());
-    let columns = TimeGrid::over(counts.extent, columns.min(MAX_CELLS / ranks).max(MIN_RANK_BINS));
-    let view = |covered| TrackView { covered, lateness: vec![None; columns.count], ..TrackView::default() };
-    let overview = Overview {
-        bins: TimeGrid::over(counts.extent, (MAX_BINS / ranks).clamp(MIN_RANK_BINS, MAX_RANK_BINS)),
-        columns,
-        counts_pairs: findings.skews.kinds.iter().all(|kind| !kind.all.has_collectives),
-        tracks: counts.cover(findings, budget).into_iter().map(view).collect(),
-        occurrences: vec![KeptId::default(); findings.occurrences.len()],
-        events: counts.total(),
-        ..Overview::default()
-    };
-    let mut builder = OverviewBuilder {
-        timeline,
-        period: findings.options.window,
-        listed: findings.occurrences.iter().map(|one| (one.name, one.group, one.index)).zip(0..).collect(),
-        kept: FxHashMap::default(),
-        splitters: ti_vec![TimeSplitter::new(overview.bins); ranks],
-        overview,
-    };
-    // What lies across an edge of the period is drawn too, so it must be matched.
-    each_of_both(timeline, &mut builder, OverviewBuilder::add_collective, OverviewBuilder::add_event)?;
-    let OverviewBuilder { mut overview, splitters, .. } = builder;
-    for (view, splitter) in overview.tracks.iter_mut().zip(splitters) {
-        view.bins = splitter.finish();
-        view.total = TimeSplit::sum(&view.bins);
-    }
-    Ok(Overview { folds: folds::of(timeline, findings, &overview), ..overview })
-}
-
-impl OverviewBuilder<'_> {
-    fn add_collective(&mut self, collective: &Collective<'_>) {
-        let &Collective { op, group, index, members, earliest, latest, .. } = collective;
-        if self.period.contains(latest.span.start) {
-            self.add_skew(collective);
-        }
-        let (overview, listed) = (&mut self.overview, self.listed.get(&(op.name, group, index)));
-        if listed.is_none() && !members.iter().any(|member| overview.tracks[member.track].covers_any_of(member.span)) {
-            return;
-        }
-        let id = overview.collectives.push_and_get_key(KeptCollective {
-            name: op.name,
-            group,
-            index,
-            members: members.len(),
-            earliest: earliest.span.start,
-            latest: latest.span.start,
-            last_track: collective.latest_is_sure(self.timeline).then_some(latest.track),
-        });
-        listed.into_iter().for_each(|&place| overview.occurrences[place] = id);
-        self.kept.insert(collective.id, (id, listed.is_some()));
-    }
-
-    fn add_skew(&mut self, collective: &Collective<'_>) {
-        let overview = &mut self.overview;
-        overview.skews.entry(collective.op.name).or_default().add(collective.skew());
-        if collective.is_pair(self.timeline) && !overview.counts_pairs {
-            return;
-        }
-        let earliest = collective.earliest;
-        for member in collective.members {
-            let late = member.span.start - earliest.span.start;
-            let is_sure = late > self.timeline.tracks.clock_error_between(member.track, earliest.track);
-            let late = if is_sure { late } else { Nanos::ZERO };
-            let view = &mut overview.tracks[member.track];
-            let cell = &mut view.lateness[overview.columns.index(member.span.start)];
-            *cell = Some(late).max(*cell);
-            view.total_lateness += late;
-        }
-    }
-
-    fn add_event(&mut self, event: ListedEvent<'_>) -> Result<()> {
-        let (view, span) = (&mut self.overview.tracks[event.track], event.span);
-        let role = match event.part {
-            Some(part) => EventRole::Collective { last_start: part.last_start },
-            None if event.op.kind != OpKind::Compute => EventRole::Unmatched,
-            None => EventRole::Compute,
-        };
-        self.splitters[event.track].add(span, role);
-        let kept = event.part.and_then(|part| self.kept.get(&part.collective));
-        if kept.is_some_and(|&(_, is_listed)| is_listed) || view.covers_any_of(span) {
-            view.kept.push(KeptEvent { span, op: event.recorded.op, collective: kept.map(|&(id, _)| id) });
-        }
-        Ok(())
-    }
+    let columns = (busiest / COLLECTIVES_PER_COLUMN).clamp(*COLUMNS.start(), most_columns(timeline));
+    let (bins, columns) = (TimeGrid::over(extent, most_bins(timeline)), TimeGrid::over(extent, columns));
+    overview.tracks.extend(census.iter().zip(watched).map(|(census, watched)| {
+        let end = census.extent.map(|extent| extent.end);
+        let mut view = TrackView { total_lateness: watched.total_lateness, end, ..TrackView::default() };
+        (view.bins, view.lateness) = (vec![Default::default(); bins.count], vec![None; columns.count]);
+        [&census.bins, &watched.held].iter().for_each(|part| part.pour(bins, &mut view.bins));
+        watched.lateness.pour(columns, &mut view.lateness);
+        view
+    }));
+    overview.events = census.iter().flat_map(|track| &track.counts).map(|&count| u64::from(count)).sum();
+    (overview.bins, overview.columns) = (bins, columns);
 }

@@ -2,17 +2,22 @@
 
 use std::ops::RangeInclusive;
 
-/// Bins of time and heat-map cells, each over all ranks. They bound the size of a page.
-pub const MAX_BINS: usize = 1 << 19;
+/// Bins of time and heat-map cells, each over all ranks. They bound the size of a page. Steps of time are powers
+/// of two, so a run has from half as many to as many.
+pub const MAX_BINS: usize = 1 << 20;
 pub const MAX_CELLS: usize = 1 << 18;
-/// A rank's bins or cells, however many ranks there are. Fewer would show no change over time.
-pub const MIN_RANK_BINS: usize = 16;
+/// A rank's bins, however many ranks there are. Fewer would show no change over time.
+pub const MIN_RANK_BINS: usize = 32;
 /// A rank's bins. More are finer than a screen.
 pub const MAX_RANK_BINS: usize = 4096;
 /// The heat map's columns, where the cells allow. Within this range each holds `COLLECTIVES_PER_COLUMN` of the busiest
 /// rank's, since the map is mostly gaps with fewer.
-pub const COLUMNS: RangeInclusive<usize> = 32..=256;
+pub const COLUMNS: RangeInclusive<usize> = 32..=384;
 pub const COLLECTIVES_PER_COLUMN: usize = 2;
+/// More steps than this share bars, each of which would be under a pixel wide.
+pub const MAX_STEP_BARS: usize = 1024;
+/// The log of collectives, about 20 bytes for each, goes to a temporary file beyond this many bytes.
+pub const MAX_LOG_IN_MEMORY: usize = 32 << 20;
 
 /// Occurrences around which all events may be kept. Each cuts the run into more pieces to count.
 pub const MAX_DETAILED_OCCURRENCES: usize = 128;

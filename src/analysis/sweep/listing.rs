@@ -130,18 +130,10 @@ pub fn each_listed_event<'a>(
     window: Span,
     mut visit: impl FnMut(ListedEvent<'a>) -> Result<()>,
 ) -> Result<()> {
-    let is_within =
-        |event: &ListedEvent<'_>| window.contains(event.part.map_or(event.span.start, |part| part.last_start));
-    each_of_both(timeline, &mut (), |(), _| (), |(), event| if is_within(&event) { visit(event) } else { Ok(()) })
-}
-
-/// Hands out every collective, and every event. A collective comes before its members' events.
-pub(in crate::analysis) fn each_of_both<'a, S>(
-    timeline: &'a Timeline,
-    state: &mut S,
-    mut on_collective: impl FnMut(&mut S, &Collective<'_>),
-    mut on_event: impl FnMut(&mut S, ListedEvent<'a>) -> Result<()>,
-) -> Result<()> {
+    let mut visit = |event: ListedEvent<'a>| {
+        let start = event.part.map_or(event.span.start, |part| part.last_start);
+        if window.contains(start) { visit(event) } else { Ok(()) }
+    };
     let mut listers: TiVec<TrackId, _> =
         timeline.tracks.keys().map(|track| EventLister::new(timeline, track)).collect();
     let mut done = Ok(());
@@ -150,20 +142,15 @@ pub(in crate::analysis) fn each_of_both<'a, S>(
             return;
         }
         done = match outcome {
-            MatchOutcome::Unmatched(member) => {
-                listers[member.track].learn(member, None, &mut |event| on_event(state, event))
-            }
-            MatchOutcome::Matched(collective) => {
-                on_collective(state, collective);
-                collective.members.iter().try_for_each(|member| {
-                    let part = Some(MemberPart::new(collective, member));
-                    listers[member.track].learn(member, part, &mut |event| on_event(state, event))
-                })
-            }
+            MatchOutcome::Unmatched(member) => listers[member.track].learn(member, None, &mut visit),
+            MatchOutcome::Matched(collective) => collective.members.iter().try_for_each(|member| {
+                let part = Some(MemberPart::new(collective, member));
+                listers[member.track].learn(member, part, &mut visit)
+            }),
         };
     })?;
     done?;
-    listers.iter_mut().try_for_each(|lister| lister.advance(true, &mut |event| on_event(state, event)))
+    listers.iter_mut().try_for_each(|lister| lister.advance(true, &mut visit))
 }
 
 /// Follows the sweep through one track, and halts at each event whose outcome is not known yet.

@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
-
 use crate::analysis::steps::{Step, Steps};
-use crate::trace::Timeline;
 use crate::units::{Nanos, Span};
 
 pub struct WholeIterations {
@@ -18,12 +15,11 @@ pub struct WholeIterations {
 
 impl WholeIterations {
     /// `None` if the job has no steps.
-    pub(super) fn of(timeline: &Timeline, period: Span) -> Result<Option<Self>> {
-        let Steps { all: steps, marked } = Steps::of(timeline)?;
+    pub(super) fn of(Steps { all: steps, marked }: Steps, period: Span) -> Option<Self> {
         let counts = |step: &Step| step.is_whole && period.start <= step.extent.start && step.extent.end <= period.end;
         let first = steps.iter().position(counts).unwrap_or(0);
         let whole = first..first + steps[first..].iter().take_while(|step| counts(step)).count();
-        Ok((!steps.is_empty()).then_some(Self { steps, whole, marked }))
+        (!steps.is_empty()).then_some(Self { steps, whole, marked })
     }
 
     pub fn count(&self) -> usize {

@@ -12,7 +12,8 @@ use super::ports::Port;
 use super::rails::{Rail, Rails, WindowMethod};
 use super::topology::{GivenLayout, NodeId, Topology, uneven_nodes};
 use super::window::{Circuit, CircuitLabel, add_bytes};
-use crate::analysis::sweep::{Collective, MemberEvent, each_collective};
+use crate::analysis::steps::Steps;
+use crate::analysis::sweep::{Collective, MatchOutcome, MemberEvent, SweepTotals, each_outcome};
 use crate::ids::{GroupId, TiVec, TrackId, ti_vec};
 use crate::text::some_of;
 use crate::trace::{Timeline, Warning, WarningKind};
@@ -22,36 +23,74 @@ const SINGLE_ITERATION: &str = "one iteration alone lacks the windows between it
     than it seems to. Use two or more";
 
 pub fn rails(timeline: &Timeline, layout: GivenLayout, asked: Span) -> Result<Rails> {
-    let topology = Topology::new(timeline, layout.ranks_per_node)?;
-    let period = gaps::matchable_part(timeline, asked)?;
-    let blocks = RankBlocks::new(timeline, topology.nodes.len(), layout)?;
-    let labels = labels::of_groups(timeline, &topology, blocks)?;
-    let iterations = WholeIterations::of(timeline, period)?;
+    let mut finder = RailFinder::new(timeline, layout, asked)?;
+    each_outcome(timeline, None, |outcome| finder.add(outcome))?;
+    finder.finish(Steps::of(timeline)?)
+}
 
-    let (mut builder, mut first) = (CircuitBuilder::new(timeline, &topology, iterations.as_ref()), None);
-    let matched = each_collective(timeline, period, |collective| {
-        first.get_or_insert(collective.latest.span.start + timeline.origin);
-        if let Some(label) = &labels[collective.group] {
-            builder.add(collective, label);
+/// Follows a sweep, which may be another analysis's.
+pub(in crate::analysis) struct RailFinder<'a> {
+    layout: GivenLayout,
+    asked: Span,
+    /// The part of that in which all traffic on rails can be matched.
+    period: Span,
+    blocks: Option<RankBlocks>,
+    labels: TiVec<GroupId, Option<CircuitLabel>>,
+    builder: CircuitBuilder<'a>,
+    matched: SweepTotals,
+    /// The first collective's last start, on the first track's clock.
+    first: Option<Nanos>,
+}
+
+impl<'a> RailFinder<'a> {
+    pub fn new(timeline: &'a Timeline, layout: GivenLayout, asked: Span) -> Result<Self> {
+        let topology = Topology::new(timeline, layout.ranks_per_node)?;
+        let period = gaps::matchable_part(timeline, asked)?;
+        let blocks = RankBlocks::new(timeline, topology.nodes.len(), layout)?;
+        let labels = labels::of_groups(timeline, &topology, blocks)?;
+        let (builder, matched) = (CircuitBuilder::new(timeline, topology), SweepTotals::default());
+        Ok(Self { layout, asked, period, blocks, labels, builder, matched, first: None })
+    }
+
+    pub fn add(&mut self, outcome: MatchOutcome<'_>) {
+        match outcome {
+            MatchOutcome::Matched(collective) if self.period.contains(collective.latest.span.start) => {
+                self.matched.events += collective.members.len() as u64;
+                self.first.get_or_insert(collective.latest.span.start + self.builder.timeline.origin);
+                if let Some(label) = &self.labels[collective.group] {
+                    self.builder.add(collective, label);
+                }
+            }
+            MatchOutcome::Unmatched(member) if self.period.contains(member.span.start) => {
+                self.matched.events += 1;
+                self.matched.unmatched += 1;
+            }
+            _ => {}
         }
-    })?;
-    let rails = builder.finish(first.unwrap_or_default());
-    ensure_two_kinds(timeline, &rails, asked)?;
+    }
 
-    let mut warnings = timeline.warnings.clone();
-    warnings.extend(timeline.groups.iter().find_map(|group| blocks?.contradiction(group, layout)));
-    warnings.extend(uneven_nodes(timeline, layout.ranks_per_node));
-    if iterations.as_ref().is_some_and(|iterations| iterations.count() == 1) {
-        warnings.push(WarningKind::SingleIteration.saying(SINGLE_ITERATION));
+    /// `steps` has at least those that lie in the period, wholly or in part.
+    pub fn finish(self, steps: Steps) -> Result<Rails> {
+        let Self { layout, asked, period, blocks, mut builder, matched, first, .. } = self;
+        let (timeline, iterations) = (builder.timeline, WholeIterations::of(steps, period));
+        let rails = builder.finish(first.unwrap_or_default(), iterations.as_ref());
+        ensure_two_kinds(timeline, &rails, asked)?;
+
+        let mut warnings = timeline.warnings.clone();
+        warnings.extend(timeline.groups.iter().find_map(|group| blocks?.contradiction(group, layout)));
+        warnings.extend(uneven_nodes(timeline, layout.ranks_per_node));
+        if iterations.as_ref().is_some_and(|iterations| iterations.count() == 1) {
+            warnings.push(WarningKind::SingleIteration.saying(SINGLE_ITERATION));
+        }
+        if let Some(unmatched) = matched.warning() {
+            warnings.push(unmatched);
+            warnings.extend(gaps::unequal_counts(timeline)?);
+        }
+        warnings.extend(no_sizes(timeline));
+        let (clock_error, simulated) = (Some(timeline.tracks.clock_error()), timeline.job.simulated);
+        let nodes = builder.topology.nodes;
+        Ok(Rails { method: WindowMethod::Measured, nodes, rails, iterations, clock_error, simulated, warnings })
     }
-    if let Some(unmatched) = matched.warning() {
-        warnings.push(unmatched);
-        warnings.extend(gaps::unequal_counts(timeline)?);
-    }
-    warnings.extend(no_sizes(timeline));
-    let (clock_error, simulated) = (Some(timeline.tracks.clock_error()), timeline.job.simulated);
-    let nodes = topology.nodes;
-    Ok(Rails { method: WindowMethod::Measured, nodes, rails, iterations, clock_error, simulated, warnings })
 }
 
 fn ensure_two_kinds(timeline: &Timeline, rails: &[Rail], asked: Span) -> Result<()> {
@@ -77,8 +116,7 @@ fn no_sizes(timeline: &Timeline) -> Option<Warning> {
 
 struct CircuitBuilder<'a> {
     timeline: &'a Timeline,
-    topology: &'a Topology,
-    iterations: Option<&'a WholeIterations>,
+    topology: Topology,
     rails: BTreeMap<u32, Vec<Circuit>>,
     ports: TiVec<TrackId, Port>,
     /// The group and the place on its rail of the last circuit that a track was in, if that can go on.
@@ -86,10 +124,10 @@ struct CircuitBuilder<'a> {
 }
 
 impl<'a> CircuitBuilder<'a> {
-    fn new(timeline: &'a Timeline, topology: &'a Topology, iterations: Option<&'a WholeIterations>) -> Self {
+    fn new(timeline: &'a Timeline, topology: Topology) -> Self {
         let port = |id: TrackId| Port::new(topology.node_of[id], topology.rail_of[id], timeline.tracks[id].rank);
         let (ports, open) = (timeline.tracks.keys().map(port).collect(), ti_vec![None; timeline.tracks.len()]);
-        Self { timeline, topology, iterations, rails: BTreeMap::new(), ports, open }
+        Self { timeline, topology, rails: BTreeMap::new(), ports, open }
     }
 
     fn add(&mut self, collective: &Collective<'_>, label: &CircuitLabel) {
@@ -107,7 +145,7 @@ impl<'a> CircuitBuilder<'a> {
                 bytes: members.iter().map(size).fold(Some(0), add_bytes),
                 iteration: collective.step(self.timeline).map(|number| number as u32),
             };
-            members.iter().for_each(|member| self.ports[member.track].carry(&traffic, size(member), self.iterations));
+            members.iter().for_each(|member| self.ports[member.track].carry(&traffic, size(member)));
 
             // Traffic extends a circuit that was the last of all its members.
             let open = self.open[members[0].track].filter(|&(group, place)| {
@@ -126,11 +164,14 @@ impl<'a> CircuitBuilder<'a> {
     }
 
     /// The rails' offsets are those at the time `at` of the first track's clock.
-    fn finish(mut self, at: Nanos) -> Vec<Rail> {
+    fn finish(&mut self, at: Nanos, iterations: Option<&WholeIterations>) -> Vec<Rail> {
+        if let Some(iterations) = iterations {
+            self.ports.iter_mut().for_each(|port| port.leave_out_pauses(iterations));
+        }
         let mut rails = Vec::new();
         for (number, circuits) in std::mem::take(&mut self.rails) {
             let ports = self.ports.raw.extract_if(.., |port| port.rail == number).collect();
-            rails.push(Rail { ports, ..Rail::new(number, self.offsets(number, at), circuits, self.iterations) });
+            rails.push(Rail { ports, ..Rail::new(number, self.offsets(number, at), circuits, iterations) });
         }
         rails
     }

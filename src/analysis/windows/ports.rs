@@ -27,7 +27,7 @@ impl Port {
     }
 
     /// Traffic comes in order of start. `bytes` is this port's part in it.
-    pub(super) fn carry(&mut self, traffic: &Circuit, bytes: Option<u64>, iterations: Option<&WholeIterations>) {
+    pub(super) fn carry(&mut self, traffic: &Circuit, bytes: Option<u64>) {
         let before = self.latest.replace((Arc::clone(&traffic.label), Arc::clone(&traffic.nodes)));
         // Two parallelisms among the very same nodes, as `dp` and `expert_dp` can be, need one setting.
         if let Some((label, _)) = before.filter(|(label, nodes)| *label != traffic.label && *nodes != traffic.nodes) {
@@ -35,10 +35,17 @@ impl Port {
             if let Some(last) = self.windows.last_mut() {
                 last.bytes = moved;
             }
-            let window = Window::until(traffic, &label, self.busy_until, iterations);
-            self.windows.push(Window { duration: window.duration.since(window.pause), ..window });
+            self.windows.push(Window::until(traffic, &label, self.busy_until, None));
         }
         self.busy_until = self.busy_until.max(traffic.span.end);
         self.bytes = add_bytes(self.bytes, bytes);
+    }
+
+    /// A real job has no pause between its iterations, so no switch could use it.
+    pub(super) fn leave_out_pauses(&mut self, iterations: &WholeIterations) {
+        for window in &mut self.windows {
+            window.pause = iterations.paused_in(window.span);
+            window.duration = window.span.length().since(window.pause);
+        }
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::input::KernelFlags;
 use super::output;
-use crate::analysis::compare::{ComparedRun, GateOutcome, compare, networks};
+use crate::analysis::compare::{AnyComparison, ComparedRun, GateOutcome, compare, networks};
 use crate::cli::values::number_within;
 use crate::load::{self, ClockChoice};
 use crate::report;
@@ -62,12 +62,12 @@ fn read(path: &Path, kernels: &KernelFlags) -> Result<ComparedRun> {
 }
 
 /// The runs that finished, in order of name and without `later`, where `a` is a folder of runs. Otherwise `a` itself.
-fn baseline(args: &Args, later: &ComparedRun) -> Result<(Vec<ComparedRun>, Vec<Warning>)> {
+fn baseline(a: &Path, kernels: &KernelFlags, later: &ComparedRun) -> Result<(Vec<ComparedRun>, Vec<Warning>)> {
     let is_run = |folder: &Path| folder.join(Summary::FILE).is_file();
-    let inside = std::fs::read_dir(&args.a).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut folders = Vec::from_iter(inside.filter(|folder| is_run(folder) && !is_run(&args.a)));
+    let inside = std::fs::read_dir(a).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut folders = Vec::from_iter(inside.filter(|folder| is_run(folder) && !is_run(a)));
     if folders.is_empty() {
-        return Ok((vec![read(&args.a, &args.kernels)?], Vec::new()));
+        return Ok((vec![read(a, kernels)?], Vec::new()));
     }
     folders.sort();
     let later = later.summary.as_ref().map(|summary| &summary.run);
@@ -78,10 +78,10 @@ fn baseline(args: &Args, later: &ComparedRun) -> Result<(Vec<ComparedRun>, Vec<W
             warnings
                 .push(WarningKind::Incomplete.saying(format!("{} did not finish, and is left out", folder.display())));
         } else if later != Some(&summary.run) {
-            runs.push(read(&folder, &args.kernels)?);
+            runs.push(read(&folder, kernels)?);
         }
     }
-    ensure!(!runs.is_empty(), "{} holds no earlier run that finished", args.a.display());
+    ensure!(!runs.is_empty(), "{} holds no earlier run that finished", a.display());
     Ok((runs, warnings))
 }
 
@@ -92,37 +92,52 @@ fn network(run: &ComparedRun) -> Option<networks::CheckedRun<'_>> {
 fn print(
     args: &Args,
     comparison: &impl Serialize,
-    warnings: &[Warning],
     text: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>,
 ) -> Result<()> {
-    output::warn(warnings);
     if args.json { output::print_json(&report::json::Versioned::new(comparison)) } else { output::print(text) }
+}
+
+/// Holds `later`, which was read from the second of `paths`, against the first. Its warnings are given here.
+pub fn against(
+    paths: [&Path; 2],
+    kernels: &KernelFlags,
+    later: &ComparedRun,
+    limit: Option<f64>,
+) -> Result<AnyComparison> {
+    let (earlier, left_out) = baseline(paths[0], kernels, later)?;
+    let checks = Vec::from_iter(earlier.iter().filter_map(network));
+    let mut comparison = match network(later) {
+        Some(later) if checks.len() == earlier.len() => {
+            AnyComparison::Networks(networks::compare(&checks, later, limit))
+        }
+        None if checks.is_empty() => AnyComparison::Runs(compare(&earlier, later, limit)?),
+        _ => {
+            let [a, b] = paths.map(Path::display);
+            bail!("of {a} and {b}, only some runs are netcheck's; compare those with each other")
+        }
+    };
+    let warnings = match &mut comparison {
+        AnyComparison::Runs(runs) => &mut runs.warnings,
+        AnyComparison::Networks(networks) => &mut networks.warnings,
+    };
+    warnings.extend(left_out);
+    output::warn(warnings);
+    Ok(comparison)
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let (later, paths) = (read(&args.b, &args.kernels)?, [&*args.a, &*args.b]);
-    let (earlier, left_out) = baseline(args, &later)?;
-    let checks = Vec::from_iter(earlier.iter().filter_map(network));
-    let (gate, failure) = match network(&later) {
-        Some(later) if checks.len() == earlier.len() => {
-            let mut comparison = networks::compare(&checks, later, args.fail_above);
-            comparison.warnings.extend(left_out);
-            print(args, &comparison, &comparison.warnings, |out| report::compare::networks(out, paths, &comparison))?;
+    let (gate, failure) = match against(paths, &args.kernels, &later, args.fail_above)? {
+        AnyComparison::Networks(comparison) => {
+            print(args, &comparison, |out| report::compare::networks(out, paths, &comparison))?;
             let failure = comparison.gate.as_ref().and_then(|gate| report::compare::network_gate_failure(paths, gate));
             (comparison.gate, failure)
         }
-        None if checks.is_empty() => {
-            let mut comparison = compare(&earlier, &later, args.fail_above)?;
-            comparison.warnings.extend(left_out);
-            print(args, &comparison, &comparison.warnings, |out| report::compare::text(out, paths, &comparison))?;
+        AnyComparison::Runs(comparison) => {
+            print(args, &comparison, |out| report::compare::text(out, paths, &comparison))?;
             let failure = report::compare::gate_failure(paths, &comparison);
             (comparison.gate, failure)
         }
-        _ => bail!(
-            "of {} and {}, only some runs are netcheck's; compare those with each other",
-            args.a.display(),
-            args.b.display()
-        ),
     };
     failure.map_or(Ok(()), |why| Err(anyhow!(why)))?;
     let fails = gate.is_some_and(|gate| args.fail_on.contains(&gate.outcome));

@@ -25,7 +25,7 @@ pub struct InputFlags {
     check_links: bool,
 
     #[command(flatten)]
-    kernels: KernelFlags,
+    pub kernels: KernelFlags,
 }
 
 #[derive(clap::Args)]
@@ -46,12 +46,32 @@ impl InputFlags {
         self.kernels.inputs(&self.paths)
     }
 
+    /// As a command line has them.
+    pub fn words(&self) -> Vec<String> {
+        // A path that begins like a flag would be taken for one.
+        let path = |path: &PathBuf| match path.to_string_lossy() {
+            text if text.starts_with('-') => format!("./{text}"),
+            text => text.into_owned(),
+        };
+        let mut words = Vec::from_iter(self.paths.iter().map(path));
+        words.extend(self.kernels.file.iter().flat_map(|file| ["--kernels".to_owned(), path(file)]));
+        if self.clock == ClockChoice::Recorded {
+            words.extend(["--clock", "recorded"].map(str::to_owned));
+        }
+        words.extend(self.check_links.then(|| "--check-links".to_owned()));
+        words
+    }
+
     pub fn read_plan(&self) -> Result<(Plan, Vec<Warning>)> {
         read_plan(&self.paths, self.kernels.file.as_deref(), self.clock)
     }
 
     pub fn load(&self) -> Result<Timeline> {
-        let mut timeline = load::timeline_at(&self.paths, self.kernels.file.as_deref(), self.clock)?;
+        self.timeline(&self.find()?)
+    }
+
+    pub fn timeline(&self, inputs: &Inputs) -> Result<Timeline> {
+        let mut timeline = load::timeline(inputs, self.clock)?;
         timeline.capabilities.network_sets_pace = self.check_links;
         Ok(timeline)
     }

@@ -10,7 +10,7 @@ use crate::cli::workload::{WorkloadArgs, degree};
 use crate::layouts::{LayoutCandidate, LayoutChoices, LayoutSearch, LayoutSpace};
 use crate::report::layouts::{LayoutRow, LayoutsReport};
 use crate::simulate::Network;
-use crate::text::counted;
+use crate::text::{counted, quoted};
 use crate::trace::WarningKind;
 use crate::units::{Bytes, Dtype};
 use crate::workload::schedule::PipelineSchedule;
@@ -128,12 +128,6 @@ struct LayoutChoiceFlags {
 
 fn gibibytes(text: &str) -> Result<f64, String> {
     number_within(text, 0.001, 1e9)
-}
-
-/// As one word of a POSIX shell.
-fn quoted(text: &str) -> String {
-    let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./+:,".contains(letter));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 impl Args {

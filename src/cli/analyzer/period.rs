@@ -27,7 +27,7 @@ impl PeriodFlags {
     }
 }
 
-fn time(text: &str) -> Result<Nanos, &'static str> {
+pub fn time(text: &str) -> Result<Nanos, &'static str> {
     let seconds = text.parse::<f64>().ok().filter(|seconds| (0.0..9e9).contains(seconds));
     seconds.map(Nanos::from_seconds).or_else(|| with_unit(text)).ok_or("give seconds, or a time such as 250ms")
 }

@@ -1,7 +1,6 @@
 //! The parts of a GPU kernel's name.
 
-/// As the GNU demangler and NVIDIA's spell it.
-const ANONYMOUS_NAMESPACES: [&str; 2] = ["(anonymous namespace)::", "<unnamed>::"];
+use crate::text::ANONYMOUS_NAMESPACES;
 
 /// The name without its return type and arguments, which vary between tools.
 pub fn short(name: &str) -> &str {

@@ -1,37 +1,69 @@
 //! The report for a browser: one file that holds its data, its style and its script.
 
+mod changes;
+mod diagnosis;
+mod energy;
+mod job;
+mod network;
 mod packed;
+mod rails;
 mod summary;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use base64::Engine;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::Value;
 
-pub use self::summary::PageContents;
+pub use self::job::JobContents;
+pub use self::summary::PageSource;
 use crate::text::printable;
+use crate::trace::network::NetworkSummary;
+use crate::trace::summary::Summary;
 
 /// How every page begins.
 const DOCTYPE: &str = "<!doctype html>";
 
 const PAGE: &str = include_str!("page/page.html");
-const STYLE: &str = include_str!("page/style.css");
+const STYLE: &str =
+    concat!(include_str!("page/theme.css"), include_str!("page/layout.css"), include_str!("page/charts.css"));
 /// Each comes after those that it imports. They share one scope in the page.
-const MODULES: [&str; 13] = [
+const MODULES: &[&str] = &[
     include_str!("page/format.js"),
     include_str!("page/dom.js"),
+    include_str!("page/prose.js"),
+    include_str!("page/address.js"),
+    include_str!("page/tip.js"),
     include_str!("page/data.js"),
     include_str!("page/canvas.js"),
+    include_str!("page/cells.js"),
+    include_str!("page/selection.js"),
     include_str!("page/rows.js"),
+    include_str!("page/tracks.js"),
+    include_str!("page/stuck.js"),
+    include_str!("page/missing.js"),
+    include_str!("page/gestures.js"),
+    include_str!("page/collective.js"),
+    include_str!("page/timeline.js"),
     include_str!("page/heatmap.js"),
     include_str!("page/split.js"),
-    include_str!("page/tracks.js"),
-    include_str!("page/timeline.js"),
-    include_str!("page/collective.js"),
+    include_str!("page/steps.js"),
+    include_str!("page/replicas.js"),
+    include_str!("page/bandwidth.js"),
     include_str!("page/histogram.js"),
-    include_str!("page/tables.js"),
+    include_str!("page/spreads.js"),
+    include_str!("page/groups.js"),
+    include_str!("page/energy.js"),
+    include_str!("page/hang.js"),
+    include_str!("page/lead.js"),
+    include_str!("page/changes.js"),
+    include_str!("page/network.js"),
+    include_str!("page/search.js"),
+    include_str!("page/job.js"),
     include_str!("page/main.js"),
 ];
 
@@ -50,20 +82,33 @@ pub fn check_destination(path: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn page(contents: &PageContents<'_>) -> Result<String> {
-    let (packed, ops) = packed::pack(contents.timeline, contents.overview)?;
-    let mut summary = summary::of(contents, &ops);
+pub fn job_page(source: &PageSource<'_>, contents: &JobContents<'_>) -> Result<String> {
+    let (packed, ops) = packed::pack(contents.timeline, contents.overview);
+    page(summary::of(source, job::lead(contents), "job", job::body(contents, &ops)), &packed)
+}
+
+pub fn network_page(source: &PageSource<'_>, run: &Summary, network: &NetworkSummary) -> Result<String> {
+    page(summary::of(source, network::lead(run, network), "network", network::body(run, network)), &[])
+}
+
+fn page(mut summary: Value, packed: &[u8]) -> Result<String> {
     spell_out(&mut summary);
-    // Without a `<`, no text can end the element that holds it.
-    let summary = summary.to_string().replace('<', "\\u003c");
-    let script: String = MODULES.into_iter().map(without_imports).collect();
+    let script: String = MODULES.iter().copied().map(without_imports).collect();
     let parts = [
         format!("<style>\n{STYLE}</style>\n"),
-        format!("<script id=\"summary\" type=\"application/json\">{summary}</script>\n"),
-        format!("<script id=\"packed\" type=\"text/plain\">{packed}</script>\n"),
+        embedded("summary", &serde_json::to_vec(&summary)?)?,
+        embedded("packed", packed)?,
         format!("<script type=\"module\">\n{script}</script>\n"),
     ];
     Ok(PAGE.replacen("</head>", &(parts.concat() + "</head>"), 1))
+}
+
+/// Gzipped and in Base64, so that no text of a trace can end the element that holds it.
+fn embedded(id: &str, bytes: &[u8]) -> Result<String> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::new(4));
+    encoder.write_all(bytes)?;
+    let text = base64::engine::general_purpose::STANDARD.encode(encoder.finish()?);
+    Ok(format!("<script id=\"{id}\" type=\"text/plain\">{text}</script>\n"))
 }
 
 /// Shows, in every string, the characters that would hide or reorder the text around them.

@@ -1,11 +1,5 @@
-//! The bulk of a page's data: integers as zigzag varints, gzipped, in Base64. page/data.js reads them in this order.
+//! The bulk of a page's data: integers as zigzag varints. page/data.js reads them in this order.
 
-use std::io::Write;
-
-use anyhow::Result;
-use base64::Engine;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use integer_encoding::VarInt;
 
 use crate::analysis::overview::{KeptEvent, Overview, TrackView};
@@ -43,8 +37,8 @@ impl Varints {
     }
 }
 
-/// The text, and the ops that its events refer to. Times count from the start of the bins.
-pub fn pack(timeline: &Timeline, overview: &Overview) -> Result<(String, Vec<PageOp>)> {
+/// The bytes, and the ops that its events refer to. Times count from the start of the bins.
+pub fn pack(timeline: &Timeline, overview: &Overview) -> (Vec<u8>, Vec<PageOp>) {
     let mut numbers = Varints::default();
     let base = overview.bins.span.start;
 
@@ -69,14 +63,12 @@ pub fn pack(timeline: &Timeline, overview: &Overview) -> Result<(String, Vec<Pag
             let op = &track.ops[one.op];
             ops.number(PageOp { name: op.name, kind: op.kind, stream: op.stream, bytes: op.bytes }) as i64
         }));
-        let collective = |one: &KeptEvent| Nanos(one.collective.map_or(NONE, |id| id.0.into()));
+        let id = |one: &KeptEvent| overview.kept_ids.get(&one.key?);
+        let collective = |one: &KeptEvent| Nanos(id(one).map_or(NONE, |id| id.0.into()));
         let communicates = |one: &&KeptEvent| track.ops[one.op].kind.is_communication();
         numbers.add_steps(Nanos::ZERO, view.kept.iter().filter(communicates).map(collective));
     }
-
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(&numbers.0)?;
-    Ok((base64::engine::general_purpose::STANDARD.encode(encoder.finish()?), ops.keys.raw))
+    (numbers.0, ops.keys.raw)
 }
 
 fn binned(numbers: &mut Varints, overview: &Overview, view: &TrackView) {
@@ -84,5 +76,25 @@ fn binned(numbers: &mut Varints, overview: &Overview, view: &TrackView) {
         let shares = view.bins.iter().zip(0..).map(|(bin, at)| bin.shares(overview.bins.cell(at).length())[part]);
         numbers.add(shares.map(|share| (100.0 * share).round() as i64));
     }
-    numbers.add(view.lateness.iter().map(|late| late.map_or(NONE, |late| late.0)));
+    numbers.add(view.lateness.iter().map(|late| late.map_or(NONE, three_digits)));
+}
+
+/// A time's first three digits, plus 1,000 times the number of those that are rounded off.
+fn three_digits(time: Nanos) -> i64 {
+    let dropped = time.0.max(1).ilog10().saturating_sub(2);
+    match (time.as_f64() / 10f64.powi(dropped as i32)).round() as i64 {
+        1_000 => 1_000 * i64::from(dropped + 1) + 100,
+        digits => 1_000 * i64::from(dropped) + digits,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lateness_is_rounded_to_three_digits() {
+        let times = [0, 7, 999, 1_000, 1_234_567, 999_600].map(Nanos);
+        assert_eq!(times.map(three_digits), [0, 7, 999, 1_100, 4_123, 4_100]);
+    }
 }

@@ -63,7 +63,7 @@ fn list_findings(out: &mut impl Write, all: &[FindingWords], limit: usize) -> Re
         count if count <= limit => writeln!(out, "\nFindings, the costliest first:")?,
         count => writeln!(out, "\nThe costliest {limit} of {count} findings (--details gives all):")?,
     }
-    for FindingWords { title, evidence, advice } in all.iter().take(limit) {
+    for FindingWords { title, evidence, advice, .. } in all.iter().take(limit) {
         writeln!(out, "  {}", printable(title))?;
         for line in evidence.iter().chain([advice]) {
             writeln!(out, "    {}", printable(line))?;

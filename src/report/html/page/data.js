@@ -1,11 +1,22 @@
 // Reads what packed.rs wrote. Times are whole nanoseconds from the start of the picture, which a double holds
 // exactly; the start itself is a BigInt.
 
-/** @import { Summary } from "./summary.js" */
-/** @typedef {Awaited<ReturnType<typeof load>>} Run */
+import { counted } from "./format.js";
+
+/** @import { Grid, Job } from "./summary.js" */
+/** @typedef {Awaited<ReturnType<typeof unpack>>} Run */
 /** @typedef {ReturnType<typeof readTrack>} Track */
 
 export const PARTS = ["compute", "transfer", "wait", "unmatched"];
+
+const TENS = Array.from({ length: 19 }, (_, power) => 10 ** power);
+/** Most ranks of a large job keep no event, and share this. */
+const NO_NUMBERS = new Float64Array(0);
+
+/** @param {number} count */
+function listOf(count) {
+  return count > 0 ? new Float64Array(count) : NO_NUMBERS;
+}
 
 class Numbers {
   /** @param {Uint8Array} bytes */
@@ -34,7 +45,7 @@ class Numbers {
 
   /** @param {number} count */
   list(count) {
-    return this.into(new Float64Array(count));
+    return this.into(listOf(count));
   }
 
   /** @param {number} count */
@@ -53,25 +64,28 @@ function readCollectives(numbers) {
   return { latest, skew, name, group, index, members, lastTrack };
 }
 
-/** @param {Numbers} numbers @param {Summary} summary */
-function readTrack(numbers, summary) {
-  const percents = PARTS.map(() => numbers.into(new Uint8Array(summary.bins.count)));
-  const lateness = numbers.list(summary.columns.count);
+/** @param {Numbers} numbers @param {Job} job */
+function readTrack(numbers, job) {
+  // All bins of one of `PARTS`, then all of the next.
+  const percents = numbers.into(new Uint8Array(PARTS.length * job.bins.count));
+  const lateness = numbers.list(job.columns.count).map((code) => (code % 1000) * TENS[Math.trunc(code / 1000)]);
   const [spans, count] = [numbers.next(), numbers.next()];
   const covered = numbers.steps(2 * spans);
   const [start, length, op] = [numbers.steps(count), numbers.list(count), numbers.list(count)];
-  const collective = new Float64Array(count).fill(-1);
+  const collective = listOf(count).fill(-1);
   // The latest end so far rises, so the first event in view can be found by bisection.
-  const reach = new Float64Array(count);
+  const reach = listOf(count);
   // Lane 0 is compute's. Communication takes the first lane that is free, of three at most.
-  const lane = new Uint8Array(count);
+  const lane = listOf(count);
   const laneEnds = [-Infinity];
   for (let at = 0, last = 0; at < count; at++) {
-    const end = start[at] + length[at];
+    const [end, { role }] = [start[at] + length[at], job.ops[op[at]]];
     reach[at] = at > 0 ? Math.max(reach[at - 1], end) : end;
-    if (summary.ops[op[at]].compute) continue;
-    last += numbers.next();
-    collective[at] = last;
+    if (role === "compute") continue;
+    if (role === "communication") {
+      last += numbers.next();
+      collective[at] = last;
+    }
     const free = laneEnds.findIndex((laneEnd) => laneEnd <= start[at]);
     const taken = free < 0 ? Math.min(laneEnds.length, 2) : free;
     laneEnds[taken] = Math.max(laneEnds[taken] ?? end, end);
@@ -92,30 +106,50 @@ export function firstFrom(list, value) {
 }
 
 /** @param {string} id */
-function embedded(id) {
-  return document.getElementById(id)?.textContent ?? "";
-}
-
-export async function load() {
-  /** @type {Summary} */
-  const summary = JSON.parse(embedded("summary"));
-  const binary = atob(embedded("packed"));
+export function embedded(id) {
+  const binary = atob(document.getElementById(id)?.textContent ?? "");
   const gzipped = new Uint8Array(binary.length);
   for (let at = 0; at < binary.length; at++) gzipped[at] = binary.charCodeAt(at);
-  const stream = new Blob([gzipped]).stream().pipeThrough(new DecompressionStream("gzip"));
-  const numbers = new Numbers(new Uint8Array(await new Response(stream).arrayBuffer()));
+  return new Response(new Blob([gzipped]).stream().pipeThrough(new DecompressionStream("gzip")));
+}
+
+/** @param {Job} job */
+export async function unpack(job) {
+  const numbers = new Numbers(new Uint8Array(await embedded("packed").arrayBuffer()));
   const collectives = readCollectives(numbers);
-  const tracks = summary.ranks.map(() => readTrack(numbers, summary));
-  const base = BigInt(summary.base);
+  const tracks = job.ranks.map(() => readTrack(numbers, job));
+  const base = BigInt(job.base);
   return {
-    ...summary,
-    length: Math.max(1, summary.length),
+    ...job,
+    length: Math.max(1, job.length),
     collectives,
     tracks,
     kept: tracks.reduce((sum, track) => sum + track.start.length, 0),
-    isWhole: tracks.every(({ covered }) => covered[0] <= 0 && covered[1] >= summary.length),
+    isWhole: tracks.every(({ covered }) => covered[0] <= 0 && covered[1] >= job.length),
     /** As the text report's `start=` counts it. @param {number} time */
     timeOf: (time) => base + BigInt(Math.round(time)),
+  };
+}
+
+/** The start and end of a bin or a column. @param {Run} run @param {Grid} grid @param {number} at */
+export function cellOf(run, { start, step }, at) {
+  return [Math.max(0, start + at * step), Math.min(run.length, start + (at + 1) * step)];
+}
+
+/** @param {Run} run @param {number[]} tracks */
+export function nameOf(run, tracks) {
+  const { rank, host } = run.ranks[tracks[0]];
+  return tracks.length > 1 ? counted(tracks.length, "rank") : `Rank ${rank}${host === null ? "" : ` on ${host}`}`;
+}
+
+/** Remembers what `work` makes of a row's tracks, which may be thousands. @template T @param {(tracks: number[]) => T} work */
+export function oncePerRow(work) {
+  /** @type {WeakMap<number[], T>} */
+  const known = new WeakMap();
+  return (/** @type {number[]} */ tracks) => {
+    const value = known.get(tracks) ?? work(tracks);
+    known.set(tracks, value);
+    return value;
   };
 }
 

@@ -19,27 +19,34 @@ export function fill(element, children) {
   for (const child of children) if (child) element.append(child);
 }
 
-/** @param {string} text @param {string} meaning @param {() => void} act */
-export function button(text, meaning, act) {
-  const element = el("button", "", text);
-  Object.assign(element, { type: "button", title: meaning, ariaLabel: meaning, onclick: act });
-  return element;
+/** @param {string} text @param {() => void} act @param {string} [meaning] Where the text is only a sign. */
+export function button(text, act, meaning) {
+  const element = Object.assign(el("button", "", text), { type: "button", onclick: act });
+  return meaning ? Object.assign(element, { title: meaning, ariaLabel: meaning }) : element;
 }
 
-/** @param {string} id @param {string} title @param {string} explanation @param {Child[]} children */
+/** @param {string} id @param {string} title @param {Child} explanation @param {Child[]} children */
 export function section(id, title, explanation, ...children) {
-  const element = el("section", "card", el("h2", "", title), el("p", "note", explanation), ...children);
-  element.id = id;
-  return element;
+  const element = el("section", "card", el("h2", "", title), explanation && el("p", "note", explanation), ...children);
+  return Object.assign(element, { id, tabIndex: -1 });
 }
 
-/** Text that is cut short where it does not fit, and whole under the pointer. @param {string} text */
-export function clipped(text) {
-  return Object.assign(el("span", "clipped", text), { title: text });
+/** @param {HTMLTableRowElement} row @param {() => void} pick */
+function makePickable(row, pick) {
+  // One stop of the Tab key serves the whole table.
+  row.tabIndex = row.previousElementSibling ? -1 : 0;
+  row.onclick = pick;
+  row.onkeydown = (event) => {
+    const next = { ArrowUp: row.previousElementSibling, ArrowDown: row.nextElementSibling }[event.key];
+    if (next instanceof HTMLElement) next.focus();
+    else if (event.key === "Enter") pick();
+    else return;
+    event.preventDefault();
+  };
 }
 
 /**
- * The first `textColumns` are aligned left. A column with nothing in it is left out.
+ * The first `textColumns` are aligned left, and wrap. A column with nothing in it is left out.
  * @param {Child[]} header @param {number} textColumns @param {Child[][]} rows
  * @param {(row: number) => void} [pick]
  */
@@ -51,12 +58,10 @@ export function table(header, textColumns, rows, pick) {
   const body = el("tbody", pick ? "pickable" : "");
   rows.forEach((cells, at) => {
     const row = body.appendChild(line("td", cells));
-    if (!pick) return;
-    row.tabIndex = 0;
-    row.onclick = () => pick(at);
-    row.addEventListener("keydown", (event) => event.key === "Enter" && pick(at));
+    if (pick) makePickable(row, () => pick(at));
   });
-  return el("div", "table", el("table", "", el("thead", "", line("th", header)), body));
+  const element = el("div", "table", el("table", "", el("thead", "", line("th", header)), body));
+  return Object.assign(element, { tabIndex: pick ? -1 : 0 });
 }
 
 /** @param {[string, Child][]} pairs */
@@ -64,22 +69,14 @@ export function facts(pairs) {
   return el("dl", "", ...pairs.flatMap(([term, value]) => (value ? [el("dt", "", term), el("dd", "", value)] : [])));
 }
 
-/** @param {[string, string][]} entries Each one's class and meaning. */
-export function legend(entries) {
-  return el("div", "legend", ...entries.map(([kind, meaning]) => el("span", "", el("i", kind), meaning)));
+/** A colour of the theme, by its name. @param {string} name */
+export function swatch(name) {
+  const element = el("i", "swatch");
+  element.style.background = `var(--${name})`;
+  return element;
 }
 
-/** @typedef {{title: string, facts: [string, Child][]}} Tip */
-
-const tooltip = el("div", "tooltip");
-
-/** @param {MouseEvent} event @param {Tip | null} tip */
-export function showTip({ clientX, clientY }, tip) {
-  if (!tip) return tooltip.remove();
-  fill(tooltip, [el("strong", "", tip.title), facts(tip.facts)]);
-  document.body.append(tooltip);
-  const { offsetWidth: width, offsetHeight: height } = tooltip;
-  const left = clientX + width + 30 > innerWidth ? clientX - width - 14 : clientX + 14;
-  const top = clientY + height + 24 > innerHeight ? clientY - height - 14 : clientY + 14;
-  tooltip.style.translate = `${Math.max(0, left)}px ${Math.max(0, top)}px`;
+/** @param {[Child, string][]} entries Each one's sign and meaning. */
+export function legend(entries) {
+  return el("div", "legend", ...entries.map(([sign, meaning]) => el("span", "", sign, meaning)));
 }

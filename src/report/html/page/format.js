@@ -1,10 +1,12 @@
-// Numbers as people read them.
+// Numbers as people read them. Units are written as the text report writes them, since its sentences are on the page.
 
-/** @type {[number, string][]} */
+/** @typedef {[number, string]} Unit */
+
+/** @type {Unit[]} */
 const UNITS = [
   [1e9, "s"],
   [1e6, "ms"],
-  [1e3, "µs"],
+  [1e3, "us"],
   [1, "ns"],
 ];
 
@@ -15,33 +17,29 @@ export function unitOf(nanos) {
   return UNITS.find(([per]) => Math.abs(nanos) >= per) ?? UNITS[3];
 }
 
-/** @param {number | bigint} number */
+/** @param {number} number */
 export function whole(number) {
   return GROUPED.format(number);
 }
 
-/** Rounded as the text report rounds it. @param {number} nanos */
-export function duration(nanos) {
-  const [per, unit] = unitOf(nanos);
-  return `${(nanos / per).toFixed(per === 1 ? 0 : 3)} ${unit}`;
+/** With four digits at most. @param {number} nanos */
+export function duration(nanos, digits = 4) {
+  const rounded = Number(Math.round(nanos).toPrecision(digits));
+  /** Minutes and hours begin at two. @type {Unit} */
+  const [per, unit] = rounded >= 7200e9 ? [3600e9, "h"] : rounded >= 120e9 ? [60e9, "min"] : unitOf(rounded);
+  return `${Number((Math.round(nanos) / per).toPrecision(digits))}${unit}`;
 }
 
-/** With three digits at most, for axes and legends. @param {number} nanos */
-export function roughly(nanos) {
-  const [per, unit] = unitOf(nanos);
-  return `${Number((nanos / per).toPrecision(3))} ${unit}`;
-}
-
-/** Every digit that is not a trailing zero. @param {bigint} nanos @param {[number, string]} unit */
-export function inUnit(nanos, [per, name] = unitOf(Number(nanos))) {
+/** To the nanosecond, with as many decimals as its neighbours in a column. @param {bigint} nanos @param {Unit} unit */
+export function inColumn(nanos, [per, name]) {
   const size = nanos < 0n ? -nanos : nanos;
-  const fraction = (BigInt(per) + (size % BigInt(per))).toString().slice(1).replace(/0+$/, "");
-  return `${nanos < 0n ? "−" : ""}${size / BigInt(per)}${fraction && "."}${fraction} ${name}`;
+  const fraction = (BigInt(per) + (size % BigInt(per))).toString().slice(1);
+  return `${nanos < 0n ? "-" : ""}${size / BigInt(per)}${fraction && "."}${fraction}${name}`;
 }
 
-/** @param {number | bigint} nanos */
-export function exactly(nanos) {
-  return `${whole(nanos)} ns`;
+/** Every digit that is not a trailing zero. @param {bigint | number} nanos */
+export function exactly(nanos, unit = unitOf(Number(nanos))) {
+  return inColumn(BigInt(nanos), unit).replace(/(?:\.0+|(\.\d*[1-9])0+)(?=\D)/, "$1");
 }
 
 /** @param {number} share */
@@ -53,6 +51,13 @@ export function percent(share) {
 export function size(bytes) {
   const power = Math.min(5, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return power === 0 ? `${bytes} B` : `${(bytes / 1024 ** power).toFixed(1)} ${"KMGTP"[power - 1]}iB`;
+}
+
+const FOUR_DIGITS = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 });
+
+/** @param {number} value @param {string} [unit] */
+export function figure(value, unit) {
+  return `${FOUR_DIGITS.format(value)}${unit ? ` ${unit}` : ""}`;
 }
 
 /** @param {number} count @param {string} noun */

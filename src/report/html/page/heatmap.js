@@ -1,11 +1,15 @@
 // Lateness by rank and time.
 
 import { drawTimeAxis } from "./canvas.js";
-import { el, legend, section } from "./dom.js";
-import { exactly, inUnit, roughly } from "./format.js";
-import { nameOf, RowChart } from "./rows.js";
+import { shadeLegend, shadeOf } from "./cells.js";
+import { cellOf, nameOf, oncePerRow } from "./data.js";
+import { el, section } from "./dom.js";
+import { duration, exactly } from "./format.js";
+import { RowChart } from "./rows.js";
+import { visit } from "./selection.js";
 
 /** @import { Run } from "./data.js" */
+/** @import { Tip } from "./tip.js" */
 
 const SHADES = 7;
 
@@ -16,57 +20,61 @@ function shadeBounds(worst) {
   return steps.filter((step) => step <= Math.max(worst, 1e7)).slice(1 - SHADES);
 }
 
-/** @param {Run} run @param {(track: number, from: number, to: number) => void} visit */
-export function heatMap(run, visit) {
-  const { step, count } = run.columns;
-  const bounds = shadeBounds(run.tracks.reduce((worst, { lateness }) => Math.max(worst, ...lateness), 0));
-  /** @param {number[]} tracks @param {number} column */
-  const worstOf = (tracks, column) => {
-    const late = (/** @type {number} */ track) => run.tracks[track].lateness[column];
-    const track = tracks.reduce((worst, track) => (late(track) > late(worst) ? track : worst));
-    return { track, late: late(track) };
-  };
-  const columnAt = (/** @type {number} */ x) => Math.min(count - 1, Math.floor((x * run.length) / step));
+/** @param {Run} run */
+export function heatMap(run) {
+  const columns = Array.from({ length: run.columns.count }, (_, column) => cellOf(run, run.columns, column));
+  const worstOf = oncePerRow((tracks) => {
+    const worst = columns.map(() => ({ track: tracks[0], late: -1 }));
+    for (const track of tracks) {
+      const { lateness } = run.tracks[track];
+      for (let at = 0; at < lateness.length; at++) {
+        if (lateness[at] > worst[at].late) worst[at] = { track, late: lateness[at] };
+      }
+    }
+    return worst;
+  });
+  const bounds = shadeBounds(
+    Math.max(...run.folds.map(({ tracks }) => Math.max(...worstOf(tracks).map(({ late }) => late)))),
+  );
   const rowHeight = run.folds.length > 12 ? 18 : 22;
+  /** @param {number} column @param {number} top @param {number} width */
+  const boxOf = (column, top, width) => {
+    const [left, right] = columns[column].map((time) => Math.round((time * width) / run.length));
+    return [left, top + 1, right - left, rowHeight - 2];
+  };
+  /** @param {number[]} tracks @param {number} column @returns {Tip} */
+  const tipOf = (tracks, column) => {
+    const [{ track, late }, [from, to]] = [worstOf(tracks)[column], columns[column]];
+    return {
+      title: nameOf(run, tracks),
+      facts: [
+        ["From", `${exactly(run.timeOf(from))}, for ${duration(to - from)}`],
+        ["Late by", late < 0 ? "in no collective" : late > 0 ? duration(late) : "not beyond the clocks' error"],
+        ["Latest", tracks.length > 1 && late > 0 && nameOf(run, [track])],
+      ],
+    };
+  };
 
   const chart = new RowChart(run, {
+    section: "lateness",
     description: "Heat map of lateness by rank and time",
     rowHeight,
     axis: (surface) => drawTimeAxis(surface, run, { from: 0, to: run.length }),
-    row({ pen, width, colour }, { tracks }, top) {
-      const edge = (/** @type {number} */ column) => Math.round((column * step * width) / run.length);
-      for (let column = 0; column < count; column++) {
-        const { late } = worstOf(tracks, column);
-        if (late < 0) continue;
-        pen.fillStyle = colour(`heat${bounds.filter((bound) => bound <= late).length}`);
-        pen.fillRect(edge(column), top + 1, edge(column + 1) - edge(column), rowHeight - 2);
-      }
+    row({ pen, width, colour }, tracks, top) {
+      worstOf(tracks).forEach(({ late }, column) => {
+        const [x, y, length, height] = boxOf(column, top, width);
+        pen.fillStyle = colour(shadeOf(bounds, late));
+        if (late >= 0) pen.fillRect(x, y, length, height);
+      });
     },
-    tip({ tracks }, x) {
-      const column = columnAt(x);
-      const { track, late } = worstOf(tracks, column);
-      const words = late < 0 ? "in no collective" : late > 0 ? exactly(late) : "not beyond the clocks' error";
-      return {
-        title: nameOf(run, tracks),
-        facts: [
-          ["From", `${inUnit(run.timeOf(column * step))}, for ${roughly(step)}`],
-          ["Late by", words],
-          ["Latest", tracks.length > 1 && late > 0 && nameOf(run, [track])],
-        ],
-      };
-    },
-    click({ tracks }, x) {
-      const column = columnAt(x);
-      visit(worstOf(tracks, column).track, (column - 1) * step, (column + 2) * step);
-    },
-  });
-  chart.canvas.style.cursor = "pointer";
+    spots: (tracks, top, width) =>
+      worstOf(tracks).map(({ track }, column) => {
+        const [[from, to], { step }] = [columns[column], run.columns];
+        const act = () => visit(run, from - step, to + step, { rank: `${run.ranks[track].rank}` });
+        return { box: boxOf(column, top, width), tip: () => tipOf(tracks, column), act };
+      }),
+  }).followSearch();
 
-  const shades = legend([
-    ["heat0", `under ${roughly(bounds[0])}`],
-    ...bounds.map((bound, at) => /** @type {[string, string]} */ ([`heat${at + 1}`, `≥ ${roughly(bound)}`])),
-    ["empty", "no collective"],
-  ]);
   const leftOut = !run.counts_pairs && run.kinds.some((kind) => kind.pairs);
   return section(
     "lateness",
@@ -75,6 +83,6 @@ export function heatMap(run, visit) {
       leftOut ? " Pipeline pairs wait by design, and are left out." : ""
     } A click goes there.`,
     chart.element,
-    el("div", "under", shades),
+    el("div", "under", shadeLegend(bounds, duration, [[el("i", "swatch empty"), "no collective"]])),
   );
 }

@@ -1,7 +1,8 @@
 // Distributions of times, one above the other on a shared logarithmic axis.
 
-import { el, showTip } from "./dom.js";
-import { roughly, whole } from "./format.js";
+import { el } from "./dom.js";
+import { duration, whole } from "./format.js";
+import { Pointer } from "./tip.js";
 
 /** @import { Spread } from "./summary.js" */
 
@@ -11,8 +12,9 @@ const STEPS_IN_A_DECADE = 8;
 const ZEROS = 3;
 
 /** @param {number} step */
-function lowerBound(step) {
-  return 10 ** ((step - 1) / STEPS_IN_A_DECADE);
+function rangeOf(step) {
+  const bounds = [step - 1, step].map((edge) => duration(10 ** (edge / STEPS_IN_A_DECADE), 3));
+  return step === 0 ? duration(0) : bounds.join(" to ");
 }
 
 /** An axis for a table's header, and a plot for each of its rows. @param {Spread[]} spreads */
@@ -30,26 +32,33 @@ export function histograms(spreads) {
   };
   const placeOf = (/** @type {number} */ decade) => lead + (decade - first) * STEPS_IN_A_DECADE;
   const ticks = Array.from({ length: end - first + 1 }, (_, at) => first + at);
-  const labelled = ticks.filter((_, at) => at % Math.ceil(ticks.length / 5) === 0);
+  const labelled = ticks.filter((_, at) => at % Math.ceil(ticks.length / 4) === 0);
 
   const axis = el(
     "div",
     "log-axis",
     lead > 0 && placed(el("span", "", "0"), 0.5),
-    ...labelled.map((decade) => placed(el("span", "", roughly(10 ** decade)), placeOf(decade))),
+    ...labelled.map((decade) => placed(el("span", "", duration(10 ** decade, 3)), placeOf(decade))),
   );
   const plots = spreads.map(({ name, histogram }) => {
     const tallest = Math.max(...histogram);
-    const bars = histogram.map((count, step) => {
-      if (count === 0) return null;
-      const bar = placed(el("b"), step === 0 ? 0 : placeOf(0) + step - 1);
+    const counts = [...histogram.entries()].filter(([, count]) => count > 0);
+    const left = (/** @type {number} */ step) => (step === 0 ? 0 : placeOf(0) + step - 1);
+    const bars = counts.map(([step, count]) => {
+      const bar = placed(el("b"), left(step));
       Object.assign(bar.style, { width: `${100 / steps}%`, height: `${(100 * count) / tallest}%` });
-      const range = step === 0 ? "0" : `${roughly(lowerBound(step))} to ${roughly(lowerBound(step + 1))}`;
-      bar.onmousemove = (event) => showTip(event, { title: name, facts: [[range, whole(count)]] });
-      bar.onmouseleave = (event) => showTip(event, null);
       return bar;
     });
-    return el("div", "histogram", ...ticks.map((decade) => placed(el("i"), placeOf(decade))), ...bars);
+    const plot = el("div", "histogram", ...ticks.map((decade) => placed(el("i"), placeOf(decade))), ...bars);
+    new Pointer(plot, `Histogram of ${name}`, {
+      rows: () => 1,
+      of: () =>
+        counts.map(([step, count]) => ({
+          box: [(left(step) * plot.clientWidth) / steps, 0, plot.clientWidth / steps, plot.clientHeight],
+          tip: () => ({ title: name, facts: [[rangeOf(step), whole(count)]] }),
+        })),
+    });
+    return plot;
   });
   return { axis, plots };
 }

@@ -1,80 +1,64 @@
 // Puts the page together.
 
-import { collectivePanel, worstOccurrences } from "./collective.js";
-import { load } from "./data.js";
-import { el, facts, fill } from "./dom.js";
-import { capitalised, duration } from "./format.js";
-import { heatMap } from "./heatmap.js";
-import { timeByRank } from "./split.js";
-import { energyByKind, railWindows, skewByCollective, skewByGroup } from "./tables.js";
-import { Timeline } from "./timeline.js";
+import { followAddress, go } from "./address.js";
+import { embedded, unpack } from "./data.js";
+import { el } from "./dom.js";
+import { jobContents } from "./job.js";
+import { networkContents } from "./network.js";
+import { searchBox } from "./search.js";
 
-/** @import { Run } from "./data.js" */
+/** @import { Place } from "./search.js" */
+/** @import { Job, Summary } from "./summary.js" */
+/**
+ * @typedef {object} Contents
+ * @property {(HTMLElement | false | null)[]} sections
+ * @property {Place[]} places What can be looked for.
+ * @property {string} searched The section that shows it.
+ * @property {string} footer
+ */
 
-/** @param {Run} run */
-function verdict(run) {
-  const doubts = run.warnings.map(({ message }) => `${capitalised(message)}.`);
-  if (run.length > Number.MAX_SAFE_INTEGER) {
-    doubts.push("The events lie over 104 days apart, so times in the charts and among the occurrences are rounded.");
-  }
-  const kind = el("p", "kind", "Verdict");
-  const words = el(
-    "div",
-    "",
-    kind,
-    el("h1", "", `${capitalised(run.headline)}.`),
-    ...run.details.map((detail) => el("p", "", detail)),
-  );
-  if (run.simulated) kind.append(el("mark", "plain", "simulated run"));
-  const shown = `${duration(run.length)}${run.period ? `, only ${run.period}` : ", the whole record"}`;
-  const unsaid = doubts.filter((doubt) => !run.details.includes(doubt));
-  const element = el(
-    "section",
-    `card verdict ${run.verdict}`,
-    words,
-    facts([...run.inputs, ["Shown", run.events > 0 ? shown : "no chart, since no event was recorded"]]),
-    unsaid.length > 0 && el("div", "doubts", ...unsaid.map((doubt) => el("p", "doubt", doubt))),
-  );
-  element.id = "verdict";
-  return element;
+/** @param {HTMLElement} section */
+function linkTo({ id, firstElementChild: heading }) {
+  const link = Object.assign(el("a", "", heading?.matches("h2") ? heading.textContent : "Findings"), {
+    href: `#${id}`,
+  });
+  // The timeline stays as it is.
+  link.onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(id);
+  };
+  return link;
 }
 
-/** @param {Run} run */
-function build(run) {
-  const panel = el("div");
-  const timeline = new Timeline(run, (picked) => fill(panel, [picked !== null && collectivePanel(run, picked)]));
-  timeline.element.append(panel);
-  const isMatched = run.kinds.length > 0;
-  const sections = [
-    isMatched && heatMap(run, (track, from, to) => timeline.goToRank(track, from, to)),
-    run.events > 0 && timeline.element,
-    isMatched && worstOccurrences(run, (collective) => timeline.goToCollective(collective)),
-    isMatched && skewByCollective(run),
-    run.events > 0 && timeByRank(run),
-    skewByGroup(run),
-    run.rails && railWindows(run.rails),
-    run.energy && energyByKind(run.energy),
-  ];
-  const links = sections.map(
-    (one) => one && Object.assign(el("a", "", one.querySelector("h2")?.textContent ?? ""), { href: `#${one.id}` }),
+/** @param {Summary} summary @param {Contents} contents */
+function build({ title, version, job }, { sections, places, searched, footer }) {
+  const header = el(
+    "header",
+    "",
+    el("p", "", el("strong", "", "skewbench "), title),
+    el("nav", "", ...sections.map((one) => one && linkTo(one))),
+    sections.some((one) => one && one.id === searched) && searchBox(places, searched),
   );
-  document.title = `${run.title} – skewbench report`;
-  document.body.append(
-    el("header", "", el("strong", "", "skewbench"), el("span", "", run.title), el("nav", "", ...links)),
-    el("main", "", verdict(run), ...sections),
-    el(
-      "footer",
-      "note",
-      `skewbench ${run.version}. Time 0 is ${run.origin} ns on the clock of rank ${run.ranks[0].rank}.`,
-    ),
-  );
+  document.title = `${title} – skewbench report`;
+  document.body.append(header, el("main", "", ...sections), el("footer", "note", `skewbench ${version}.${footer}`));
+  const measure = () => document.documentElement.style.setProperty("--header", `${header.offsetHeight}px`);
+  new ResizeObserver(() => requestAnimationFrame(measure)).observe(header);
+  measure();
+  followAddress(job?.asked ? "timeline" : "");
 }
 
 try {
-  build(await load());
-  requestAnimationFrame(() => document.body.classList.add("ready"));
+  /** @type {Summary} */
+  const summary = await embedded("summary").json();
+  const { network, job } = summary;
+  build(
+    summary,
+    network ? networkContents(summary, network) : jobContents(summary, await unpack(/** @type {Job} */ (job))),
+  );
+  requestAnimationFrame(() => requestAnimationFrame(() => document.body.classList.add("ready")));
 } catch (error) {
-  const advice = "The file may be damaged, or the browser older than 2023.";
+  const advice = "The file may be damaged, or the browser older than 2024.";
   document.body.append(el("p", "doubt", `This report cannot be shown (${error}). ${advice}`));
   throw error;
 }

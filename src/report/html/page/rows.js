@@ -1,163 +1,161 @@
 // A chart with a row for each rank or fold of ranks. Only the rows in view are drawn.
 
-import { AXIS_HEIGHT, surfaceOf } from "./canvas.js";
-import { button, el, fill, showTip } from "./dom.js";
+import { asked, change, watch } from "./address.js";
+import { AXIS_HEIGHT, redrawing, surfaceOf } from "./canvas.js";
+import { nameOf } from "./data.js";
+import { el, fill } from "./dom.js";
 import { capitalised, counted } from "./format.js";
+import { SOUGHT_KEYS, soughtTracks } from "./selection.js";
+import { Pointer } from "./tip.js";
 
 /** @import { Surface } from "./canvas.js" */
 /** @import { Run } from "./data.js" */
-/** @import { Tip } from "./dom.js" */
-/** @typedef {{tracks: number[], fold: number, isInner: boolean}} Row */
+/** @import { Spot, Spots } from "./tip.js" */
+/** @typedef {{tracks: number[], fold: number, isInner: boolean}} Row One that was lifted to the top has fold -1. */
 /**
  * @typedef {object} Painter
+ * @property {string} section
  * @property {string} description
  * @property {number} rowHeight
  * @property {(surface: Surface) => string} axis Gives its title.
- * @property {(surface: Surface, row: Row, top: number) => void} row
+ * @property {(surface: Surface, tracks: number[], top: number) => void} row
+ * @property {(tracks: number[], top: number, width: number) => Spot[]} spots
  * @property {(surface: Surface) => void} [overlay]
- * @property {(row: Row, x: number, y: number) => Tip | null} tip `x` is a share of the width, `y` pixels into the row.
- * @property {(row: Row, x: number, y: number) => void} [click]
+ * @property {Spots["click"]} [click]
  */
 
 const MOST_HEIGHT = 528;
-/** A larger collective's other members stay in their folds. */
-const MOST_PINNED = 8;
-
-/** @param {Run} run @param {number[]} tracks */
-export function nameOf(run, tracks) {
-  const { rank, host } = run.ranks[tracks[0]];
-  return tracks.length > 1 ? counted(tracks.length, "rank") : `Rank ${rank}${host === null ? "" : ` on ${host}`}`;
-}
+/** So few rows are all in view, and keep their order. */
+const FEW_ROWS = 6;
 
 export class RowChart {
   /** @param {Run} run @param {Painter} painter */
   constructor(run, painter) {
+    const { rowHeight } = painter;
     this.run = run;
     this.painter = painter;
-    /** @type {Set<number>} */
-    this.opened = new Set();
-    /** Shown under their fold even while it is closed. @type {Set<number>} */
-    this.pinned = new Set();
+    this.openKey = `open-${painter.section}`;
+    /** @type {number[]} */
+    this.lifted = [];
     /** @type {Set<number>} */
     this.lit = new Set();
     /** @type {Row[]} */
     this.rows = [];
-    this.isDue = false;
     this.corner = el("div", "corner");
     this.axis = el("canvas");
     this.labels = el("div", "labels");
-    this.canvas = Object.assign(el("canvas", "plot"), { role: "img", ariaLabel: painter.description });
+    this.canvas = el("canvas", "plot");
     this.frame = el("div", "frame", this.canvas);
-    this.scroller = el("div", "scroller", this.labels, this.frame);
-    this.scroller.style.maxHeight = `${MOST_HEIGHT}px`;
+    this.scroller = Object.assign(el("div", "scroller", this.labels, this.frame), { tabIndex: -1 });
     this.element = el("div", "chart", el("div", "axis", this.corner, el("div", "frame", this.axis)), this.scroller);
-    this.element.style.setProperty("--row", `${painter.rowHeight}px`);
+    this.scroller.style.maxHeight = `${MOST_HEIGHT}px`;
+    this.element.style.setProperty("--row", `${rowHeight}px`);
 
-    this.scroller.onscroll = () => this.redraw();
-    this.canvas.onmousemove = (event) => {
-      const place = event.buttons === 0 && this.placeOf(event);
-      showTip(event, place ? painter.tip(...place) : null);
-    };
-    this.canvas.onmouseleave = (event) => showTip(event, null);
-    this.canvas.onclick = (event) => {
-      const place = this.placeOf(event);
-      showTip(event, null);
-      if (place) painter.click?.(...place);
-    };
-    new ResizeObserver(() => this.redraw()).observe(this.frame);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.redraw());
+    this.redraw = redrawing(this.scroller, () => this.draw());
+    this.scroller.addEventListener("scroll", this.redraw);
+    this.pointer = new Pointer(this.canvas, painter.description, {
+      rows: () => this.rows.length,
+      of: (row) => painter.spots(this.rows[row].tracks, this.topOf(row), this.frame.clientWidth),
+      rowAt: (y) => Math.floor((y + this.scroller.scrollTop) / rowHeight),
+      reveal: (row) => {
+        const top = this.topOf(row);
+        this.scroller.scrollTop += Math.min(0, top) + Math.max(0, top + rowHeight - this.scroller.clientHeight);
+      },
+      click: painter.click,
+    });
+    this.canvas.addEventListener("keydown", (event) => {
+      if (event.key !== " ") return;
+      event.preventDefault();
+      const fold = this.rows[this.pointer.row]?.fold ?? -1;
+      if (run.folds[fold]?.tracks.length > 1) this.toggle(fold);
+    });
+    watch([this.openKey], () => this.arrange());
+  }
+
+  /** Keeps the ranks that the reader looks for at the top. */
+  followSearch() {
+    watch(SOUGHT_KEYS, () => this.lift(soughtTracks(this.run)));
+    return this;
+  }
+
+  /** @param {number} row */
+  topOf(row) {
+    return row * this.painter.rowHeight - Math.max(0, Math.round(this.scroller.scrollTop));
+  }
+
+  /** Gives `tracks` the first rows, and marks every row that has one of `lit`. @param {number[]} tracks */
+  lift(tracks, lit = tracks) {
+    this.lifted = this.run.ranks.length > FEW_ROWS ? [...new Set(tracks)] : [];
+    this.lit = new Set(lit);
     this.arrange();
+    if (this.lifted.length === 0) return;
+    this.scroller.scrollTop = 0;
+    this.pointer.row = 0;
+    this.pointer.forget();
   }
 
-  /** @param {MouseEvent} event @returns {[Row, number, number] | null} */
-  placeOf(event) {
-    const { left, top, width } = this.canvas.getBoundingClientRect();
-    const [y, height] = [event.clientY - top + this.scroller.scrollTop, this.painter.rowHeight];
-    const row = this.rows[Math.floor(y / height)];
-    return row ? [row, Math.max(0, Math.min(0.999999, (event.clientX - left) / width)), y % height] : null;
-  }
-
-  /**
-   * Marks the rows of `tracks`, and takes the first few and the last of `shown` out of their folds.
-   * @param {number[]} tracks @param {number[]} shown
-   */
-  light(tracks, shown) {
-    this.lit = new Set(tracks);
-    this.pinned = new Set([...shown.slice(0, MOST_PINNED - 1), ...shown.slice(-1)]);
-    this.arrange();
-  }
-
-  /** Scrolls until the row of a track is in view. @param {number} track */
-  reveal(track) {
-    const top = this.rows.findLastIndex((row) => row.tracks.includes(track)) * this.painter.rowHeight;
-    const { scrollTop, clientHeight } = this.scroller;
-    if (top < scrollTop || top + this.painter.rowHeight > scrollTop + clientHeight) {
-      this.scroller.scrollTop = top - 2 * this.painter.rowHeight;
-    }
+  opened() {
+    return new Set(asked(this.openKey)?.split(",").map(Number));
   }
 
   arrange() {
-    this.rows = this.run.folds.flatMap(({ tracks }, fold) => {
-      const shown = tracks.filter((track) => tracks.length > 1 && (this.opened.has(fold) || this.pinned.has(track)));
+    const [opened, lifted] = [this.opened(), new Set(this.lifted)];
+    const folds = this.run.folds.flatMap(({ tracks }, fold) => {
+      if (tracks.length === 1 && lifted.has(tracks[0])) return [];
+      const shown = tracks.length > 1 && opened.has(fold) ? tracks : [];
       return [{ tracks, fold, isInner: false }, ...shown.map((track) => ({ tracks: [track], fold, isInner: true }))];
     });
-    fill(
-      this.labels,
-      this.rows.map((row) => this.label(row)),
-    );
+    this.rows = [...this.lifted.map((track) => ({ tracks: [track], fold: -1, isInner: false })), ...folds];
+    this.labels.style.height = `${this.rows.length * this.painter.rowHeight}px`;
+    // Until it is drawn anew, the canvas must not be what sets the height.
+    this.frame.style.height = this.labels.style.height;
     this.redraw();
   }
 
   /** @param {Row} row */
   label({ tracks, fold, isInner }) {
-    const { rank, host, straggler, hung, slow_host } = this.run.ranks[tracks[0]];
-    const { ranks, outlier } = this.run.folds[fold];
-    /** @type {HTMLElement} */
-    let label;
+    const { rank, host, mark } = this.run.ranks[tracks[0]];
+    const blame = mark && el("mark", "", mark);
+    const label = el("div", isInner ? "inner" : "");
     if (tracks.length > 1) {
-      label = button("", capitalised(ranks), () => this.toggle(fold));
-      label.ariaExpanded = String(this.opened.has(fold));
-      const mark = slow_host && el("mark", "", "slow link");
-      fill(label, [el("b", "", counted(tracks.length, "rank")), mark, el("small", "", ranks.replace("ranks ", ""))]);
+      const { ranks } = this.run.folds[fold];
+      fill(label, [el("b", "", counted(tracks.length, "rank")), blame, el("small", "", ranks.replace("ranks ", ""))]);
+      Object.assign(label, { role: "button", title: capitalised(ranks), onclick: () => this.toggle(fold) });
+      label.ariaExpanded = String(this.opened().has(fold));
     } else {
-      const blame = hung ? "hung" : straggler ? "straggler" : slow_host && "slow link";
-      const mark = blame ? el("mark", "", blame) : outlier && el("mark", "plain", "outlier");
-      label = el("div", isInner ? "inner" : "", el("b", "", `Rank ${rank}`), mark, el("small", "", host));
+      const outlier = this.run.folds[fold]?.outlier && el("mark", "plain", "outlier");
+      fill(label, [el("b", "", `Rank ${rank}`), blame || outlier, el("small", "", host)]);
       label.title = nameOf(this.run, tracks);
     }
-    label.classList.toggle(
-      "lit",
-      tracks.some((track) => this.lit.has(track)),
-    );
+    label.classList.toggle("lit", this.lit.size > 0 && tracks.some((track) => this.lit.has(track)));
     return label;
   }
 
   /** @param {number} fold */
   toggle(fold) {
-    if (!this.opened.delete(fold)) this.opened.add(fold);
-    this.arrange();
-    const label = this.labels.children[this.rows.findIndex((row) => row.fold === fold)];
-    if (label instanceof HTMLElement) label.focus({ preventScroll: true });
+    const opened = this.opened();
+    if (!opened.delete(fold)) opened.add(fold);
+    change(this.painter.section, { [this.openKey]: [...opened].join(",") || null });
+    this.pointer.row = this.rows.findIndex((row) => row.fold === fold);
   }
 
-  redraw() {
-    if (this.isDue) return;
-    this.isDue = true;
-    requestAnimationFrame(() => {
-      this.isDue = false;
-      if (this.frame.clientWidth > 0) this.draw();
-    });
+  /** The place of the first row in view, and all that could be. What is said of them takes room, and must not change them. */
+  inView() {
+    const { rowHeight } = this.painter;
+    const first = Math.floor(-this.topOf(0) / rowHeight);
+    return { first, rows: this.rows.slice(first, first + Math.ceil(MOST_HEIGHT / rowHeight) + 1) };
   }
 
   draw() {
-    const { rowHeight } = this.painter;
-    const [width, height] = [this.frame.clientWidth, Math.min(MOST_HEIGHT, this.rows.length * rowHeight)];
+    const [width, { first, rows }] = [this.frame.clientWidth, this.inView()];
+    this.labels.style.paddingTop = `${first * this.painter.rowHeight}px`;
+    fill(
+      this.labels,
+      rows.map((row) => this.label(row)),
+    );
     this.corner.textContent = this.painter.axis(surfaceOf(this.axis, width, AXIS_HEIGHT));
-    const surface = surfaceOf(this.canvas, width, height);
-    const scrolled = Math.max(0, Math.round(this.scroller.scrollTop));
-    for (let at = Math.floor(scrolled / rowHeight); this.rows[at] && at * rowHeight < scrolled + height; at++) {
-      this.painter.row(surface, this.rows[at], at * rowHeight - scrolled);
-    }
+    const surface = surfaceOf(this.canvas, width, this.scroller.clientHeight);
+    for (const [at, { tracks }] of rows.entries()) this.painter.row(surface, tracks, this.topOf(first + at));
     this.painter.overlay?.(surface);
   }
 }

@@ -1,64 +1,169 @@
-// All ranks on one clock: zooming, panning, and picking a collective.
+// All ranks on one clock. It shows what the address selects, and its tools change the address.
 
+import { amend, asked, change, glide, go, watch } from "./address.js";
 import { AXIS_HEIGHT, drawTimeAxis } from "./canvas.js";
-import { membersOf } from "./data.js";
-import { button, el, section } from "./dom.js";
-import { counted, duration, roughly, whole } from "./format.js";
+import { collectivePanel } from "./collective.js";
+import { membersOf, nameOf, PARTS } from "./data.js";
+import { button, el, fill, legend, section, swatch } from "./dom.js";
+import { counted, duration, whole } from "./format.js";
+import { Gestures } from "./gestures.js";
+import { missingEvents, missingNotice } from "./missing.js";
 import { RowChart } from "./rows.js";
-import { partsLegend } from "./split.js";
-import { Scene, TRACK_HEIGHT } from "./tracks.js";
+import {
+  askedStretch,
+  collectiveKey,
+  pickedCollective,
+  SOUGHT_KEYS,
+  shownFinding,
+  soughtTracks,
+  stretchChanges,
+} from "./selection.js";
+import { StuckLayer } from "./stuck.js";
+import { meanShares, Scene, TRACK_HEIGHT } from "./tracks.js";
 
 /** @import { Surface } from "./canvas.js" */
 /** @import { Run } from "./data.js" */
 
 const NARROWEST = 10;
+/** A larger collective's other members stay in their folds. */
+const MOST_LIFTED = 8;
 
 export class Timeline {
-  /** @param {Run} run @param {(collective: number | null) => void} onPick */
-  constructor(run, onPick) {
+  /** @param {Run} run */
+  constructor(run) {
     this.run = run;
-    this.onPick = onPick;
-    this.view = { from: 0, to: run.length };
+    this.stuck = run.hang && new StuckLayer(run, run.hang);
+    this.end = this.stuck?.end ?? run.length;
+    this.view = { from: 0, to: this.end };
     /** @type {number | null} */
     this.picked = null;
-    this.scene = new Scene(run, this.view, 1, null);
-    this.hasDragged = false;
+    this.sharesOf = meanShares(run);
+    this.scene = new Scene(run, this.sharesOf, this.view, 1, null);
     this.status = el("output", "note");
+    this.caption = el("p", "caption");
+    this.notice = el("div");
+    this.panel = el("div", "picked");
+
+    const gestures = new Gestures();
     /** @type {RowChart} */
     this.chart = new RowChart(run, {
-      description: "Timeline of all ranks. Plus and minus zoom, and the left and right arrows pan",
+      section: "timeline",
+      description: "Timeline of all ranks",
       rowHeight: TRACK_HEIGHT,
       axis: (surface) => this.begin(surface),
-      row: (surface, { tracks }, top) => this.scene.draw(surface, tracks, top),
-      overlay: (surface) => this.drawLastArrival(surface),
-      tip: ({ tracks }, x, y) => this.scene.tip(tracks, this.timeAt(x), y),
-      click: ({ tracks }, x, y) => {
-        const collective = this.scene.eventAt(tracks, this.timeAt(x), y)?.collective ?? -1;
-        if (!this.hasDragged) this.pick(collective < 0 ? null : collective);
+      row: (surface, tracks, top) => {
+        this.scene.draw(surface, tracks, top);
+        this.stuck?.draw(surface, this.scene, tracks, top);
       },
+      overlay: (surface) => this.drawLastArrival(surface),
+      spots: (tracks, top) => {
+        const spots = this.scene.spots(tracks, top, (id) => go("timeline", this.picking(id)));
+        return this.stuck?.among(this.scene, tracks, top, spots) ?? spots;
+      },
+      click: (event, act) => gestures.click(event, act),
     });
-    this.listen(this.chart.canvas);
+    const { canvas, pointer } = this.chart;
+    canvas.classList.add("takes-focus");
+    gestures.listen(canvas, {
+      zoom: (factor, x) => this.zoom(factor, x),
+      pan: (widths) => this.pan(widths),
+      cursor: () => (pointer.column < 0 ? 0.5 : pointer.x / canvas.clientWidth),
+      reset: () => this.reset(),
+      letGo: () => this.letGo(),
+    });
+    this.element = this.build();
+    watch(["from", "to"], () => this.followStretch());
+    watch(["collective", "finding", ...SOUGHT_KEYS], () => this.followSelection());
+    this.followScrolling();
+  }
 
-    const kept = run.isWhole
-      ? ""
-      : ` ${whole(run.kept)} of ${counted(run.events, "event")} are kept, for some or all ranks, where the axis is underlined. ` +
-        `The rest is in bins of ${roughly(run.bins.step)}.`;
+  build() {
+    const { run } = this;
+    const kept = ` ${whole(run.kept)} of ${counted(run.events, "event")} are kept, where the axis is underlined.`;
     const tools = el(
       "div",
       "tools",
-      button("+", "Zoom in", () => this.zoom(0.5, 0.5)),
-      button("−", "Zoom out", () => this.zoom(2, 0.5)),
-      button("Whole run", "Whole run", () => this.reset()),
+      button("+", () => this.zoom(0.5, 0.5), "Zoom in"),
+      button("−", () => this.zoom(2, 0.5), "Zoom out"),
+      button("←", () => this.pan(-0.5), "Earlier"),
+      button("→", () => this.pan(0.5), "Later"),
+      button("Whole run", () => this.reset()),
       this.status,
     );
-    this.element = section(
+    const hasUnmatched = run.tracks.some(({ percents }) => percents.subarray(3 * run.bins.count).some(Boolean));
+    const parts = [...PARTS.slice(0, hasUnmatched ? 4 : 3), ...(run.hang ? ["stuck"] : [])];
+    return section(
       "timeline",
       "Timeline",
-      `Drag to pan, and scroll with Ctrl to zoom. Click a collective to light up its members.${kept}`,
+      `Drag to pan. Double-click, or scroll with Ctrl, to zoom. Click a collective for its members.${run.isWhole ? "" : kept}`,
       tools,
+      this.caption,
       this.chart.element,
-      el("div", "under", partsLegend(run)),
+      el(
+        "div",
+        "under",
+        legend(parts.map((part) => [swatch(part), part])),
+        el("span", "keys", "Arrows move, Enter picks, Esc lets go, + − 0 zoom, Shift+arrows pan, Space unfolds"),
+      ),
+      this.notice,
+      this.panel,
     );
+  }
+
+  /** The nearest view that can be shown. @param {number} from @param {number} to */
+  fitted(from, to) {
+    const length = Math.min(this.end, Math.max(NARROWEST, to - from));
+    const start = Math.max(0, Math.min(this.end - length, (from + to - length) / 2));
+    return { from: start, to: start + length };
+  }
+
+  followStretch() {
+    const { from, to } = askedStretch(this.run) ?? { from: 0, to: this.end };
+    // The address has whole nanoseconds, and a slow drag moves by less.
+    if (Math.abs(from - this.view.from) + Math.abs(to - this.view.to) > 1) this.view = this.fitted(from, to);
+    this.chart.pointer.forget();
+    this.chart.redraw();
+  }
+
+  followSelection() {
+    const { run } = this;
+    const [picked, view, sought] = [pickedCollective(run), shownFinding(run)?.view, soughtTracks(run)];
+    this.picked = picked;
+    const members = picked === null ? [] : membersOf(run, picked).map(({ track }) => track);
+    const named = [...sought, ...(view?.tracks ?? [])];
+    const lifted = [...named, ...members.slice(0, MOST_LIFTED - 1), ...members.slice(-1)];
+    const lit = picked === null ? named : [...sought, ...run.groups[run.collectives.group[picked]].tracks];
+    this.chart.lift(lifted.length > 0 ? lifted : (run.asked?.tracks ?? []), lit);
+
+    const who = sought.length > 0 && `${asked("host") === null ? "" : `${asked("host")}: `}${nameOf(run, sought)}.`;
+    const letGo = () => button("Let go", () => this.letGo());
+    const words = [view?.caption, who].filter(Boolean).join(" ");
+    fill(this.caption, [words, words !== "" && picked === null && letGo()]);
+    fill(this.panel, picked === null ? [] : collectivePanel(run, picked, letGo()));
+  }
+
+  followScrolling() {
+    const { scroller } = this.chart;
+    const [shown, wanted] = [() => Math.round(scroller.scrollTop / TRACK_HEIGHT), () => Number(asked("row")) || 0];
+    // It can scroll only once it is on the page.
+    watch(["row"], () =>
+      requestAnimationFrame(() => {
+        if (shown() !== wanted()) scroller.scrollTop = wanted() * TRACK_HEIGHT;
+      }),
+    );
+    scroller.addEventListener("scroll", () => {
+      if (shown() !== wanted()) amend("timeline", { row: shown() > 0 ? `${shown()}` : null });
+    });
+  }
+
+  /** @param {number} id */
+  picking(id) {
+    return { collective: collectiveKey(this.run, id), finding: null, row: null };
+  }
+
+  letGo() {
+    change("timeline", { collective: null, finding: null, rank: null, host: null });
+    this.chart.canvas.focus({ preventScroll: true });
   }
 
   /** @param {number} x A share of the width. */
@@ -68,9 +173,8 @@ export class Timeline {
 
   /** @param {number} from @param {number} to */
   show(from, to) {
-    const length = Math.min(this.run.length, Math.max(NARROWEST, to - from));
-    const start = Math.max(0, Math.min(this.run.length - length, (from + to - length) / 2));
-    this.view = { from: start, to: start + length };
+    this.view = this.fitted(from, to);
+    glide("timeline", stretchChanges(this.run, this.view.from, this.view.to));
     this.chart.redraw();
   }
 
@@ -86,103 +190,26 @@ export class Timeline {
   }
 
   reset() {
-    this.pick(null);
-    this.show(0, this.run.length);
-  }
-
-  /** @param {number | null} collective */
-  pick(collective) {
-    this.picked = collective;
-    const { groups, collectives } = this.run;
-    if (collective === null) this.chart.light([], []);
-    else {
-      const kept = membersOf(this.run, collective).map(({ track }) => track);
-      this.chart.light(groups[collectives.group[collective]].tracks, kept);
-    }
-    this.onPick(collective);
-  }
-
-  /** @param {number} collective */
-  goToCollective(collective) {
-    const members = membersOf(this.run, collective);
-    const from = members[members.length - 1].start;
-    const to = members.reduce((last, { end }) => Math.max(last, end), from);
-    this.pick(collective);
-    this.goTo(members[0].track, from - (to - from) * 0.6, to + (to - from) * 0.6);
-  }
-
-  /** @param {number} track @param {number} from @param {number} to */
-  goToRank(track, from, to) {
-    this.pick(null);
-    this.chart.light([track], [track]);
-    this.goTo(track, from, to);
-  }
-
-  /** @param {number} track @param {number} from @param {number} to */
-  goTo(track, from, to) {
-    this.show(from, to);
-    this.chart.reveal(track);
-    this.element.scrollIntoView({ block: "start" });
-  }
-
-  /** @param {HTMLCanvasElement} canvas */
-  listen(canvas) {
-    const shareOf = (/** @type {MouseEvent} */ event) => event.offsetX / canvas.clientWidth;
-    canvas.tabIndex = 0;
-    canvas.addEventListener(
-      "wheel",
-      (event) => {
-        const perStep = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
-        const zooms = event.ctrlKey || event.metaKey;
-        if (!zooms && Math.abs(event.deltaX) <= Math.abs(event.deltaY)) return;
-        event.preventDefault();
-        if (zooms) this.zoom(2 ** Math.max(-1, Math.min(1, (event.deltaY * perStep) / 100)), shareOf(event));
-        else this.pan((event.deltaX * perStep) / canvas.clientWidth);
-      },
-      { passive: false },
-    );
-    canvas.ondblclick = (event) => this.zoom(0.25, shareOf(event));
-
-    let lastX = 0;
-    canvas.onpointerdown = (event) => {
-      [lastX, this.hasDragged] = [event.clientX, false];
-      canvas.setPointerCapture(event.pointerId);
-    };
-    canvas.onpointermove = (event) => {
-      if (event.buttons !== 1 || (!this.hasDragged && Math.abs(event.clientX - lastX) < 4)) return;
-      this.pan((lastX - event.clientX) / canvas.clientWidth);
-      [lastX, this.hasDragged] = [event.clientX, true];
-    };
-
-    /** @type {Record<string, () => void>} */
-    const keys = {
-      "+": () => this.zoom(0.5, 0.5),
-      "=": () => this.zoom(0.5, 0.5),
-      "-": () => this.zoom(2, 0.5),
-      ArrowLeft: () => this.pan(-0.2),
-      ArrowRight: () => this.pan(0.2),
-      Escape: () => this.pick(null),
-    };
-    canvas.onkeydown = (event) => {
-      if (!Object.hasOwn(keys, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
-      event.preventDefault();
-      keys[event.key]();
-    };
+    change("timeline", stretchChanges(this.run, 0, this.end));
   }
 
   /** Sets the scene for a frame, and draws its axis. @param {Surface} surface */
   begin(surface) {
-    const { run, view } = this;
-    const scene = new Scene(run, view, surface.width, this.picked);
+    const { run, view, chart } = this;
+    const scene = new Scene(run, this.sharesOf, view, surface.width, this.picked);
     this.scene = scene;
-    const mode = scene.showsEvents
-      ? run.isWhole
-        ? "every event"
-        : "kept events, over pale bins"
-      : "shares of each bin";
-    this.status.textContent = `${duration(view.to - view.from)} in view: ${mode}`;
+    const mode = scene.showsEvents ? "events" : `shares of bins of ${duration(run.bins.step, 3)}`;
+    this.status.textContent = `${duration(view.to - view.from)} in view, as ${mode}`;
+    const [inView, all] = [chart.inView().rows, chart.rows].map((rows) => rows.map(({ tracks }) => tracks));
+    const missing = missingEvents(scene, inView, all);
+    // Made anew only when it changes, so that a selection in it lasts.
+    if (this.notice.textContent !== (missing ? missing.words + missing.command : "")) {
+      fill(this.notice, [missing && missingNotice(missing)]);
+    }
+
     surface.pen.fillStyle = surface.colour("accent");
-    for (const { covered } of run.isWhole ? [] : run.tracks) {
+    for (const tracks of run.isWhole ? [] : inView) {
+      const { covered } = run.tracks[scene.standIn(tracks)];
       for (let at = 0; at < covered.length; at += 2) {
         const left = scene.x(covered[at]);
         surface.pen.fillRect(left, AXIS_HEIGHT - 3, Math.max(2, scene.x(covered[at + 1]) - left), 3);

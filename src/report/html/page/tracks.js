@@ -1,12 +1,11 @@
 // Draws one row of the timeline: events where they are kept and can be told apart, and bins elsewhere.
 
-import { firstFrom, PARTS, waitAndTransfer } from "./data.js";
-import { capitalised, exactly, inUnit, roughly, size } from "./format.js";
-import { nameOf } from "./rows.js";
+import { cellOf, firstFrom, nameOf, oncePerRow, PARTS, waitAndTransfer } from "./data.js";
+import { capitalised, duration, exactly, size } from "./format.js";
 
 /** @import { Surface, View } from "./canvas.js" */
 /** @import { Run, Track } from "./data.js" */
-/** @import { Tip } from "./dom.js" */
+/** @import { Spot, Tip } from "./tip.js" */
 
 export const TRACK_HEIGHT = 33;
 
@@ -15,17 +14,40 @@ function laneBox({ lanes }, lane) {
   return lane === 0 ? [3, 9] : [13 + ((lane - 1) * 18) / lanes, 18 / lanes - 1];
 }
 
-/** @param {Track} track @param {number} time */
-function isCovered({ covered }, time) {
-  return firstFrom(covered, time) % 2 === 1;
+/** The parts of a stretch in which a track's events are not kept. @param {Track} track @param {View} view */
+function gapsOf({ covered }, { from, to }) {
+  const gaps = [];
+  for (let at = 0; at <= covered.length; at += 2) {
+    const gap = [Math.max(from, covered[at - 1] ?? from), Math.min(to, covered[at] ?? to)];
+    if (gap[0] < gap[1]) gaps.push(gap);
+  }
+  return gaps;
+}
+
+/** Gives a row's mean shares, laid out as a track's percents are. @param {Run} run */
+export function meanShares(run) {
+  return oncePerRow((tracks) => {
+    const sums = new Float32Array(PARTS.length * run.bins.count);
+    for (const track of tracks) {
+      const { percents } = run.tracks[track];
+      for (let at = 0; at < sums.length; at++) sums[at] += percents[at];
+    }
+    return sums.map((sum) => sum / (100 * tracks.length));
+  });
 }
 
 /** One moment's picture of the run. */
 export class Scene {
-  /** @param {Run} run @param {View} view @param {number} width @param {number | null} picked */
-  constructor(run, view, width, picked) {
+  /**
+   * @param {Run} run @param {ReturnType<typeof meanShares>} sharesOf
+   * @param {View} view @param {number} width @param {number | null} picked
+   */
+  constructor(run, sharesOf, view, width, picked) {
     this.run = run;
+    this.sharesOf = sharesOf;
     this.view = view;
+    /** The part of the view that was recorded. */
+    this.recorded = { from: view.from, to: Math.min(view.to, run.length) };
     this.width = width;
     this.picked = picked;
     this.scale = width / (view.to - view.from);
@@ -33,6 +55,18 @@ export class Scene {
       firstFrom(start, view.to) - firstFrom(start, view.from) < width;
     const isClose = run.bins.step * this.scale > 8 && view.to - view.from < run.length;
     this.showsEvents = isClose || ((run.isWhole || picked !== null) && run.tracks.every(isSparse));
+    /** The track whose events stand for a row: the one of which the page holds most. */
+    this.standIn = oncePerRow((tracks) => {
+      const lacking = tracks.map((track) => this.lacking(track));
+      return tracks[lacking.indexOf(lacking.reduce((a, b) => Math.min(a, b)))];
+    });
+  }
+
+  /** The share of the view for which the page lacks a track's events. @param {number} track */
+  lacking(track) {
+    const { from, to } = this.recorded;
+    if (to <= from) return 0;
+    return gapsOf(this.run.tracks[track], this.recorded).reduce((sum, gap) => sum + gap[1] - gap[0], 0) / (to - from);
   }
 
   /** Kept near the canvas, since a rectangle far beyond it is drawn inexactly. @param {number} time */
@@ -40,35 +74,63 @@ export class Scene {
     return Math.max(-9, Math.min(this.width + 9, (time - this.view.from) * this.scale));
   }
 
-  /** The track whose events stand for a row, if any do. @param {number[]} tracks */
-  standIn(tracks) {
-    if (!this.showsEvents) return undefined;
-    const middle = (this.view.from + this.view.to) / 2;
-    return tracks.length === 1 ? tracks[0] : tracks.find((track) => isCovered(this.run.tracks[track], middle));
+  /** A row's bins where it shows no events, joined until they are wide enough to see. @param {number[]} tracks */
+  binsOf(tracks) {
+    const [{ bins }, all] = [this.run, this.sharesOf(tracks)];
+    const stride = Math.max(1, Math.ceil(1.5 / (bins.step * this.scale)));
+    const { from, to } = this.recorded;
+    const gaps = this.showsEvents ? gapsOf(this.run.tracks[this.standIn(tracks)], this.recorded) : [[from, to]];
+    const found = [];
+    for (const gap of gaps) {
+      const first = Math.max(0, Math.floor((gap[0] - bins.start) / bins.step / stride) * stride);
+      for (let bin = first; bin < bins.count && bins.start + bin * bins.step < gap[1]; bin += stride) {
+        const count = Math.min(bins.count - bin, stride);
+        const [start, end] = [cellOf(this.run, bins, bin)[0], cellOf(this.run, bins, bin + count - 1)[1]];
+        const shares = PARTS.map((_, part) => {
+          let sum = 0;
+          for (let at = bin; at < bin + count; at++) sum += all[part * bins.count + at];
+          return sum / count;
+        });
+        const [left, right] = [Math.max(start, gap[0]), Math.min(end, gap[1])].map((time) => Math.round(this.x(time)));
+        found.push({ start, end, left, right, shares });
+      }
+    }
+    return found;
   }
 
-  /** The mean shares of some bins and tracks. @param {number[]} tracks @param {number} first @param {number} end */
-  shares(tracks, first, end) {
-    return PARTS.map((_, part) => {
-      let sum = 0;
-      for (const track of tracks) {
-        const percents = this.run.tracks[track].percents[part];
-        for (let bin = first; bin < end; bin++) sum += percents[bin];
-      }
-      return sum / (100 * tracks.length * (end - first));
-    });
+  /** The places of a track's events in view. @param {Track} track */
+  eventsOf({ reach, start, length }) {
+    const places = [];
+    for (let at = firstFrom(reach, this.view.from); start[at] <= this.view.to; at++) {
+      if (start[at] + length[at] >= this.view.from) places.push(at);
+    }
+    return places;
+  }
+
+  /** @param {Track} track @param {number} at @param {number} top */
+  boxOf(track, at, top) {
+    const [left, right] = [this.x(track.start[at]), this.x(track.start[at] + track.length[at])];
+    const [y, height] = track.collective[at] === this.picked ? [13, 17] : laneBox(track, track.lane[at]);
+    return [left, top + y, right - left > 3 ? right - left - 0.75 : Math.max(right - left, 0.6), height];
   }
 
   /** @param {Surface} surface @param {number[]} tracks @param {number} top */
   draw(surface, tracks, top) {
     const { pen, colour } = surface;
-    const standIn = this.standIn(tracks);
     pen.globalAlpha = this.showsEvents ? 0.3 : 1;
-    if (standIn === undefined || !this.run.isWhole) this.drawBins(surface, tracks, top);
+    for (const { left, right, shares } of this.binsOf(tracks)) {
+      let floor = top + TRACK_HEIGHT - 3;
+      shares.forEach((share, part) => {
+        const height = share * (TRACK_HEIGHT - 5);
+        floor -= height;
+        pen.fillStyle = colour(PARTS[part]);
+        if (height > 0) pen.fillRect(left, floor, right - left, height);
+      });
+    }
     pen.globalAlpha = 1;
-    if (standIn !== undefined) this.drawEvents(surface, this.run.tracks[standIn], top);
-    if (standIn !== undefined && tracks.length > 1) {
-      const label = `e.g. rank ${this.run.ranks[standIn].rank}`;
+    if (this.showsEvents) this.drawEvents(surface, this.run.tracks[this.standIn(tracks)], top);
+    if (this.showsEvents && tracks.length > 1 && this.lacking(this.standIn(tracks)) < 1) {
+      const label = `e.g. rank ${this.run.ranks[this.standIn(tracks)].rank}`;
       pen.fillStyle = colour("card");
       pen.fillRect(0, top, pen.measureText(label).width + 8, 13);
       pen.fillStyle = colour("muted");
@@ -78,110 +140,77 @@ export class Scene {
     pen.fillRect(0, top + TRACK_HEIGHT - 1, this.width, 1);
   }
 
-  /** @param {Surface} surface @param {number[]} tracks @param {number} top */
-  drawBins({ pen, colour }, tracks, top) {
-    const { step, count } = this.run.bins;
-    const stride = Math.max(1, Math.ceil(1.5 / (step * this.scale)));
-    const first = Math.max(0, Math.floor(this.view.from / step / stride) * stride);
-    for (let bin = first; bin < count && bin * step < this.view.to; bin += stride) {
-      const end = Math.min(count, bin + stride);
-      const [left, right] = [bin * step, Math.min(this.run.length, end * step)].map((time) => Math.round(this.x(time)));
-      let floor = top + TRACK_HEIGHT - 3;
-      this.shares(tracks, bin, end).forEach((share, part) => {
-        const height = share * (TRACK_HEIGHT - 5);
-        floor -= height;
-        pen.fillStyle = colour(PARTS[part]);
-        if (height > 0) pen.fillRect(left, floor, right - left, height);
-      });
-    }
-  }
-
   /** @param {Surface} surface @param {Track} track @param {number} top */
   drawEvents({ pen, colour }, track, top) {
-    for (let at = 0; at < track.covered.length; at += 2) {
-      const left = Math.round(this.x(track.covered[at]));
-      pen.clearRect(left, top, Math.round(this.x(track.covered[at + 1])) - left, TRACK_HEIGHT);
-    }
-    /** @param {number} at @param {boolean} isPicked */
-    const drawEvent = (at, isPicked) => {
-      const [start, id] = [track.start[at], track.collective[at]];
-      const [left, right] = [this.x(start), this.x(start + track.length[at])];
-      const [y, height] = isPicked ? [top + 13, 17] : laneBox(track, track.lane[at]);
-      const boxTop = isPicked ? y : top + y;
-      const end = right - left > 3 ? right - 0.75 : Math.max(right, left + 0.6);
-      if (isPicked) pen.clearRect(left, boxTop, end - left, height);
-      if (id < 0) {
-        pen.fillStyle = colour(track.lane[at] === 0 ? "compute" : "unmatched");
-        pen.fillRect(left, boxTop, end - left, height);
-        return;
+    /** @param {number} at */
+    const drawEvent = (at) => {
+      const [[left, y, width, height], id] = [this.boxOf(track, at, top), track.collective[at]];
+      const { role } = this.run.ops[track.op[at]];
+      if (id < 0 && role !== "wait") {
+        pen.fillStyle = colour(role === "compute" ? "compute" : "unmatched");
+        return pen.fillRect(left, y, width, height);
       }
+      if (id === this.picked) pen.clearRect(left, y, width, height);
       // Wait is thinner than transfer, so that colour is not all that tells them apart.
-      const met = Math.max(left, Math.min(end, this.x(this.run.collectives.latest[id])));
+      const waits = id < 0 ? width : Math.max(0, Math.min(width, this.x(this.run.collectives.latest[id]) - left));
       pen.fillStyle = colour("wait");
-      pen.fillRect(left, boxTop + height / 4, met - left, height / 2);
+      pen.fillRect(left, y + height / 4, waits, height / 2);
       pen.fillStyle = colour("transfer");
-      pen.fillRect(met, boxTop, end - met, height);
+      pen.fillRect(left + waits, y, width - waits, height);
       pen.strokeStyle = colour("text");
-      if (isPicked) pen.strokeRect(left, boxTop, end - left, height);
+      if (id === this.picked) pen.strokeRect(left, y, width, height);
     };
-    let picked = -1;
+    const [places, isPicked] = [
+      this.eventsOf(track),
+      (/** @type {number} */ at) => track.collective[at] === this.picked,
+    ];
     pen.globalAlpha = this.picked === null ? 1 : 0.55;
-    for (let at = firstFrom(track.reach, this.view.from); track.start[at] <= this.view.to; at++) {
-      if (track.collective[at] === this.picked) picked = at;
-      else drawEvent(at, false);
-    }
+    places.filter((at) => !isPicked(at)).forEach(drawEvent);
     pen.globalAlpha = 1;
-    if (picked >= 0) drawEvent(picked, true);
+    places.filter(isPicked).forEach(drawEvent);
   }
 
-  /** The event nearest to a point, within a few pixels. @param {number[]} tracks @param {number} time @param {number} y */
-  eventAt(tracks, time, y) {
+  /** @param {number[]} tracks @param {number} top @param {(collective: number) => void} pick @returns {Spot[]} */
+  spots(tracks, top, pick) {
     const standIn = this.standIn(tracks);
-    if (standIn === undefined) return null;
-    const [track, slack] = [this.run.tracks[standIn], 3 / this.scale];
-    let [found, nearest] = [-1, Infinity];
-    for (let at = firstFrom(track.reach, time - slack); track.start[at] <= time + slack; at++) {
-      const beside = Math.max(0, track.start[at] - time, time - track.start[at] - track.length[at]) * this.scale;
-      const [top, height] = laneBox(track, track.lane[at]);
-      const distance = beside + Math.max(0, top - y, y - top - height);
-      if (beside <= 3 && distance < nearest) [found, nearest] = [at, distance];
-    }
-    return found < 0 ? null : { track: standIn, at: found, collective: track.collective[found] };
+    const track = this.run.tracks[standIn];
+    const events = (this.showsEvents ? this.eventsOf(track) : []).map((at) => ({
+      box: this.boxOf(track, at, top),
+      tip: () => this.eventTip(standIn, at),
+      act: track.collective[at] >= 0 && (() => pick(track.collective[at])),
+    }));
+    const bins = this.binsOf(tracks).map(({ start, end, left, right, shares }) => ({
+      box: [left, top + 1, right - left, TRACK_HEIGHT - 3],
+      tip: () => this.binTip(tracks, start, end, shares),
+    }));
+    return [...events, ...bins].sort((a, b) => a.box[0] - b.box[0]);
   }
 
-  /** @param {number[]} tracks @param {number} time @param {number} y @returns {Tip | null} */
-  tip(tracks, time, y) {
-    const event = this.eventAt(tracks, time, y);
-    if (event) return this.eventTip(event.track, event.at);
-    const standIn = this.standIn(tracks);
-    const { step, count } = this.run.bins;
-    const bin = Math.floor(time / step);
-    if (bin < 0 || bin >= count || (standIn !== undefined && isCovered(this.run.tracks[standIn], time))) return null;
-    const shares = this.shares(tracks, bin, bin + 1);
+  /** @param {number[]} tracks @param {number} start @param {number} end @param {number[]} shares @returns {Tip} */
+  binTip(tracks, start, end, shares) {
     /** @type {Tip["facts"]} */
     const parts = shares.map((share, part) => [capitalised(PARTS[part]), share > 0 && `${Math.round(100 * share)}%`]);
-    return {
-      title: nameOf(this.run, tracks),
-      facts: [["Bin", `${inUnit(this.run.timeOf(bin * step))}, for ${roughly(step)}`], ...parts],
-    };
+    const bin = `${exactly(this.run.timeOf(start))}, for ${duration(end - start)}`;
+    return { title: nameOf(this.run, tracks), facts: [["From", bin], ...parts] };
   }
 
   /** @param {number} track @param {number} at @returns {Tip} */
   eventTip(track, at) {
     const { run } = this;
     const { start, length, op, collective } = run.tracks[track];
-    const [{ name, compute, stream, bytes }, id] = [run.ops[op[at]], collective[at]];
+    const [{ name, role, stream, bytes }, id] = [run.ops[op[at]], collective[at]];
     const parts = id < 0 ? [] : waitAndTransfer(start[at], start[at] + length[at], run.collectives.latest[id]);
-    const [wait = null, transfer = null] = parts.map(exactly);
+    const [wait = null, transfer = null] = parts.map((time) => exactly(time));
+    const isCommunication = role === "communication";
     return {
-      title: `${run.names[name]}${id >= 0 ? ` #${run.collectives.index[id]}` : compute ? "" : " (not matched)"}`,
+      title: `${run.names[name]}${id >= 0 ? ` #${run.collectives.index[id]}` : isCommunication ? " (not matched)" : ""}`,
       facts: [
         ["On", `${nameOf(run, [track])}, stream ${stream}`],
         ["Start", exactly(run.timeOf(start[at]))],
         ["Duration", exactly(length[at])],
         ["Wait", wait],
         ["Transfer", transfer],
-        ["Size", !compute && bytes !== null && size(bytes)],
+        ["Size", isCommunication && bytes !== null && size(bytes)],
       ],
     };
   }
