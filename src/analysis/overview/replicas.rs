@@ -22,6 +22,7 @@ pub struct ReplicaGrid {
 impl ReplicaGrid {
     /// `None` if there is nothing to hold side by side, or `stages` form no grid.
     pub fn of(timeline: &Timeline, stages: &[Vec<TrackId>]) -> Option<Self> {
+        let width = stages.first()?.len();
         let mut stage_of: TiVec<TrackId, usize> = ti_vec![0; timeline.tracks.len()];
         stages.iter().enumerate().for_each(|(stage, tracks)| tracks.iter().for_each(|&track| stage_of[track] = stage));
         let replicas = replicas(timeline, &stage_of);
@@ -31,7 +32,6 @@ impl ReplicaGrid {
             tracks.iter().for_each(|&track| cells[stage_of[track]][replica].push(track));
             cells.iter().all(|row| !row[replica].is_empty())
         });
-        let width = stages.first()?.len();
         if is_linked && stages.len() * replicas.len() > 1 {
             return Some(Self { cells, is_linked });
         }
@@ -85,6 +85,7 @@ mod tests {
         let in_order = vec![vec![vec![0], vec![1]], vec![vec![2], vec![3]]];
         assert_eq!(grid("dp", &[&[0, 1], &[2, 3]]), Some((in_order, false)));
         assert_eq!(grid("dp", &[&[0, 1, 2], &[3]]), None);
+        assert_eq!(grid("dp", &[]), None);
         assert_eq!(grid("dp", &[&[0], &[1], &[2], &[3]]), None);
     }
 }
