@@ -1,7 +1,5 @@
 //! Sets of ids: disjoint ones (union-find), and ascending lists.
 
-use rayon::prelude::*;
-
 use crate::ids::TiVec;
 
 pub struct Sets<Id> {
@@ -45,16 +43,6 @@ where
         }
         sets
     }
-}
-
-/// Every two of `ids` for which `compare` has an answer, in order, with that answer.
-pub fn par_pairs<Id: Copy + Send + Sync, T: Send>(
-    ids: &[Id],
-    compare: impl Fn(Id, Id) -> Option<T> + Sync,
-) -> Vec<(Id, Id, T)> {
-    let compare = &compare;
-    let with_later = |(at, &a)| ids[at + 1..].iter().filter_map(move |&b| Some((a, b, compare(a, b)?)));
-    ids.par_iter().enumerate().flat_map_iter(with_later).collect()
 }
 
 /// Repeats stay.

@@ -8,49 +8,12 @@ use std::mem::take;
 use rayon::prelude::*;
 
 use super::candidate::{CandidateGroup, MatchRule};
-use super::clusters::{self, EndAgreement};
+use super::clusters;
 use super::series::{KernelSeries, SeriesId, SeriesTable};
 use super::shared_ends::{self, SeriesSet};
 use super::thresholds::*;
-use crate::align::clocks::{ClockModel, scatter};
 use crate::align::matched::Claimed;
 use crate::ids::{NameId, TiVec, TrackId};
-use crate::sets::par_pairs;
-use crate::stats::{median, spread_over};
-use crate::units::Nanos;
-
-/// `None` unless most of each series' events end with one of the other's.
-pub fn agreement(a: &KernelSeries, b: &KernelSeries) -> Option<EndAgreement> {
-    let (forth, back) = (one_way_agreement(a, b)?, one_way_agreement(b, a)?);
-    Some(EndAgreement { distance: forth.distance.max(back.distance), scatter: forth.scatter.max(back.scatter) })
-}
-
-fn one_way_agreement(a: &KernelSeries, b: &KernelSeries) -> Option<EndAgreement> {
-    let during = a.during(b);
-    let count = during.len().min(END_SAMPLES);
-    let (mut distances, mut outliers) = (Vec::new(), 0);
-    for at in spread_over(during.len(), END_SAMPLES) {
-        let distance = a.distance(during.start + at, b, &ClockModel::default());
-        outliers += u32::from(distance.abs() > END_TOLERANCE);
-        if f64::from(outliers) > MAX_OUTLIER_SHARE * count as f64 {
-            return None;
-        }
-        distances.push(distance);
-    }
-    let around = |offset: Nanos| spread(distances.iter().map(|&distance| distance - offset));
-    let (distance, scatter) = (around(Nanos::ZERO)?, around(median(distances.iter().copied())?)?);
-    (count >= a.len().min(b.len()).min(MIN_SERIES_EVENTS)).then_some(EndAgreement { distance, scatter })
-}
-
-/// A few ends have no outliers to spare.
-fn spread(differences: impl ExactSizeIterator<Item = Nanos>) -> Option<Nanos> {
-    if differences.len() < MIN_SERIES_EVENTS { differences.map(Nanos::abs).max() } else { scatter(differences) }
-}
-
-/// Every two series that end together, the earlier first.
-pub fn agreeing_pairs(all: &SeriesTable) -> Vec<(SeriesId, SeriesId, EndAgreement)> {
-    par_pairs(&Vec::from_iter(all.keys()), |a, b| all[a].may_pair_with(&all[b]).then(|| agreement(&all[a], &all[b]))?)
-}
 
 /// Groups of the `open` series, and those that are in none.
 pub fn groups(mut open: SeriesTable, claimed: &mut Claimed) -> (Vec<CandidateGroup>, SeriesTable) {
@@ -83,7 +46,7 @@ fn new_sets(open: &SeriesTable, first_left_over: SeriesId, found: &[CandidateGro
         members.iter().all(|&member| member < first_left_over)
             || !known.iter().any(|group| is_within(open, members, group))
     };
-    let sets: Vec<SeriesSet> = clusters::of(open, agreeing_pairs(open)).into_iter().filter(is_new).collect();
+    let sets: Vec<SeriesSet> = clusters::of(open).into_iter().filter(is_new).collect();
     if sets.is_empty() { shared_ends::sets(open).into_iter().filter(is_new).collect() } else { sets }
 }
 

@@ -4,14 +4,15 @@
 //! data-parallel groups of tensor-parallel peers. So parts are joined only where the rest of the job rules that out,
 //! and are otherwise left as they are.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 
 use rayon::prelude::*;
 
 use super::parts::{GroupParts, PartId, PartSet};
 use super::thresholds::{MAX_END_DISTANCE_WITHIN_HOST, MIN_CONCLUSIVE_EVENTS, MIN_SERIES_EVENTS};
-use crate::ids::{TiVec, TrackId, par_enumerated, ti_vec};
-use crate::sets::{ascending, holds, par_pairs};
+use crate::ids::{ClockId, TiVec, TrackId, par_enumerated, ti_vec};
+use crate::sets::holds;
 use crate::units::Nanos;
 
 pub fn groups(parts: &GroupParts<'_>) -> Vec<PartSet> {
@@ -87,25 +88,25 @@ fn are_parted_alike(parts: &GroupParts<'_>, sets: &[PartSet]) -> bool {
 
 /// Joins the parts of one host whose ends are merely a little apart.
 fn within_hosts(parts: &GroupParts<'_>) -> Vec<PartSet> {
-    let long: Vec<PartId> = parts.series.keys().filter(|&part| is_long(parts, part)).collect();
-    let pairs = parts.concurrent_pairs(&long, |a, b| parts.tracks[a].clock_id == parts.tracks[b].clock_id);
+    let mut by_clock: BTreeMap<ClockId, Vec<PartId>> = BTreeMap::new();
+    for part in parts.series.keys().filter(|&part| is_long(parts, part)) {
+        by_clock.entry(parts.tracks[parts.first(part).track].clock_id).or_default().push(part);
+    }
+    let of_host = |(_, own): (_, Vec<PartId>)| parts.closest_pairs(own.into_iter(), |a, b| parts.distance(a, b));
+    let mut pairs: Vec<_> = by_clock.into_par_iter().flat_map_iter(of_host).collect();
+    pairs.sort_unstable();
     joined(parts, pairs.into_iter().take_while(|(distance, ..)| *distance <= MAX_END_DISTANCE_WITHIN_HOST))
 }
 
 /// Joins the parts that wait for each other. Members on one host end closer than the rest, and so may pass for a whole
 /// group, whose waiting for the rest would then pass for transfer.
 pub fn of_waiting_parts(parts: &GroupParts<'_>) -> Vec<PartSet> {
-    let whole =
-        Vec::from_iter(parts.series.keys().filter(|&part| is_long(parts, part) && parts.has_several_series(part)));
+    let whole = parts.series.keys().filter(|&part| is_long(parts, part) && parts.has_several_series(part));
     let distance = |a: PartId, b: PartId| {
-        let (one, other) = (parts.first(a), parts.first(b));
-        let are_comparable = one.may_pair_with(other) && parts.domains[one.track] == parts.domains[other.track];
+        let are_comparable = parts.domains[parts.first(a).track] == parts.domains[parts.first(b).track];
         (are_comparable && parts.wait_for_each_other(a, b)).then(|| parts.distance(a, b))?
     };
-    joined(
-        parts,
-        ascending(par_pairs(&whole, distance).into_iter().map(|(a, b, distance)| (distance, a, b))).into_iter(),
-    )
+    joined(parts, parts.closest_pairs(whole, distance).into_iter())
 }
 
 /// The sets that `pairs` make, but for those with another group running between them.
@@ -115,15 +116,18 @@ fn joined(parts: &GroupParts<'_>, pairs: impl Iterator<Item = (Nanos, PartId, Pa
     let mut tracks: TiVec<PartId, Vec<TrackId>> = sets.iter().map(|set| parts.tracks_of(set)).collect();
     for (_, a, b) in pairs {
         let (a, b) = (set_of[a], set_of[b]);
-        let union = parts.tracks_of(&[&sets[a][..], &sets[b][..]].concat());
-        let touches = |group: &[TrackId], set: PartId| tracks[set].iter().any(|one| group.binary_search(one).is_ok());
-        let runs_between = |group: &Vec<TrackId>| touches(group, a) && touches(group, b) && !holds(group, &union);
         // Peers within a group also keep pace in their other groups, so two series alone prove nothing.
-        if a != b
-            && sets[a].iter().chain(&sets[b]).any(|&part| parts.has_several_series(part))
-            && union.is_sorted_by(|a, b| a < b)
-            && !tracks.iter().chain(parts.settled).any(runs_between)
-        {
+        if a == b || !sets[a].iter().chain(&sets[b]).any(|&part| parts.has_several_series(part)) {
+            continue;
+        }
+        let union = parts.tracks_of(&[&sets[a][..], &sets[b][..]].concat());
+        let touches = |group: &[TrackId], set: PartId| {
+            let (fewer, more) =
+                if group.len() < tracks[set].len() { (group, &tracks[set][..]) } else { (&tracks[set][..], group) };
+            fewer.iter().any(|one| more.binary_search(one).is_ok())
+        };
+        let runs_between = |group: &Vec<TrackId>| touches(group, a) && touches(group, b) && !holds(group, &union);
+        if union.is_sorted_by(|a, b| a < b) && !tracks.iter().chain(parts.settled).any(runs_between) {
             let moved = take(&mut sets[b]);
             moved.iter().for_each(|&part| set_of[part] = a);
             sets[a].extend(moved);

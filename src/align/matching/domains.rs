@@ -6,12 +6,13 @@
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::agreement::agreement;
 use super::series::{KernelSeries, SeriesId, SeriesTable};
 use super::shift::{self, PartnersMust, ShiftFit};
 use super::thresholds::*;
-use super::{by_end_time, clusters, shared_ends};
+use super::{clusters, shared_ends};
 use crate::align::clocks::{ClockErrors, ClockEstimates, ClockModel};
 use crate::ids::{ClockId, TiVec, TrackId, ids, ti_vec};
 use crate::trace::RecordedTracks;
@@ -30,7 +31,15 @@ struct DomainLinker<'a> {
     series: &'a mut SeriesTable,
     by_clock: TiVec<ClockId, Vec<SeriesId>>,
     domains: ClockDomains,
+    /// Of each domain that is left.
+    members: FxHashMap<DomainId, DomainMembers>,
     clock_errors: &'a mut ClockErrors,
+}
+
+#[derive(Default)]
+struct DomainMembers {
+    tracks: Vec<TrackId>,
+    series: Vec<SeriesId>,
 }
 
 /// Moves the series by the offsets that are `known` from earlier matches.
@@ -52,7 +61,10 @@ pub fn link(
     series.sort_by_key(|one| Reverse(one.len()));
     let mut by_clock: TiVec<ClockId, Vec<SeriesId>> = ti_vec![Vec::new(); known.len()];
     series.iter_enumerated().for_each(|(id, one)| by_clock[tracks[one.track].clock_id].push(id));
-    let mut linker = DomainLinker { tracks, series, by_clock, domains, clock_errors };
+    let mut members: FxHashMap<DomainId, DomainMembers> = FxHashMap::default();
+    domains.iter_enumerated().for_each(|(track, &domain)| members.entry(domain).or_default().tracks.push(track));
+    series.iter_enumerated().for_each(|(id, one)| members.entry(domains[one.track]).or_default().series.push(id));
+    let mut linker = DomainLinker { tracks, series, by_clock, domains, members, clock_errors };
     linker.link_by_end_time(STRICT_END_TOLERANCE, MIN_SERIES_EVENTS);
     linker.link_by_end_time(END_TOLERANCE, MIN_EVENTS_IF_NOT_STRICT);
     linker.link_by_votes();
@@ -85,15 +97,17 @@ impl DomainLinker<'_> {
     /// `model` is of `b`'s domain against `a`'s. The smaller domain moves.
     fn merge(&mut self, a: SeriesId, b: SeriesId, model: ClockModel, clock_error: Nanos) {
         let (a, b) = (self.domain(a), self.domain(b));
-        let size = |domain: DomainId| self.domains.iter().filter(|&&other| other == domain).count();
+        let size = |domain: DomainId| self.members[&domain].tracks.len();
         let (stays, moves, model) = if size(a) >= size(b) { (a, b, model) } else { (b, a, model.inverse()) };
-        self.series.iter_mut().filter(|one| self.domains[one.track] == moves).for_each(|one| one.undo(&model));
         // Errors are relative to the first track, so that of a link is charged to the side without it.
         let charged = if self.domains[TrackId(0)] == moves { stays } else { moves };
-        for (domain, error) in self.domains.iter_mut().zip(self.clock_errors.iter_mut()) {
-            *error += if *domain == charged { clock_error } else { Nanos::ZERO };
-            *domain = if *domain == moves { stays } else { *domain };
-        }
+        self.members[&charged].tracks.iter().for_each(|&track| self.clock_errors[track] += clock_error);
+        let DomainMembers { tracks, series } = self.members.remove(&moves).unwrap_or_default();
+        series.iter().for_each(|&one| self.series[one].undo(&model));
+        tracks.iter().for_each(|&track| self.domains[track] = stays);
+        let joined = self.members.entry(stays).or_default();
+        joined.tracks.extend(tracks);
+        joined.series.extend(series);
     }
 
     /// Earlier merges may have moved either series since `fit` was found, so only its shift still holds.
@@ -108,16 +122,24 @@ impl DomainLinker<'_> {
     fn link_by_end_time(&mut self, tolerance: Nanos, min_events: usize) {
         let long: Vec<SeriesId> = self.series.keys().filter(|&id| self.series[id].len() >= min_events).collect();
         let mut is_done: TiVec<SeriesId, bool> = ti_vec![false; self.series.len()];
-        let mut trials = 0;
-        for &a in &long {
-            if is_one(&self.domains) || trials > MAX_END_TIME_TRIALS {
+        let (mut fruitless, mut trials) = (FxHashMap::<_, usize>::default(), 0);
+        for (is_last_turn, &a) in [false, true].into_iter().flat_map(|turn| long.iter().map(move |a| (turn, a))) {
+            let domain_count = self.members.len();
+            if domain_count == 1 || trials > MAX_END_TIME_TRIALS {
                 return;
             }
-            if !is_done[a] {
+            let fruitless = fruitless.entry(self.series[a].kind()).or_default();
+            if !is_done[a] && (is_last_turn || *fruitless < MAX_FRUITLESS_SERIES) {
                 let possible = long.iter().filter(|&&b| self.series[a].may_pair_with(&self.series[b]));
                 let (here, elsewhere): (Vec<SeriesId>, Vec<SeriesId>) = possible.partition(|&&b| self.are_linked(a, b));
-                trials += elsewhere.len();
-                self.link_partners(a, here, elsewhere, tolerance, min_events).for_each(|b| is_done[b] = true);
+                let tried = here.len() + elsewhere.len();
+                self.link_partners(a, here, elsewhere, tolerance, min_events)
+                    .chain([a])
+                    .for_each(|b| is_done[b] = true);
+                if self.members.len() == domain_count {
+                    *fruitless += usize::from(tried > MAX_SERIES_ALL_COMPARED);
+                    trials += if is_last_turn { tried } else { 0 };
+                }
             }
         }
     }
@@ -131,8 +153,8 @@ impl DomainLinker<'_> {
         elsewhere: Vec<SeriesId>,
         tolerance: Nanos,
         min_events: usize,
-    ) -> impl Iterator<Item = SeriesId> {
-        let scatter = |b: SeriesId| Some((b, by_end_time::agreement(&self.series[a], &self.series[b])?.scatter));
+    ) -> impl Iterator<Item = SeriesId> + use<> {
+        let scatter = |b: SeriesId| Some((b, agreement(&self.series[a], &self.series[b])?.scatter));
         let mut here: Vec<(SeriesId, Nanos)> = here.into_par_iter().filter_map(scatter).collect();
         let fit = |b: SeriesId| Some((b, self.fit(a, b, PartnersMust::EndTogether, min_events)?));
         let mut fits: Vec<(SeriesId, ShiftFit)> = elsewhere.into_par_iter().filter_map(fit).collect();
@@ -191,7 +213,7 @@ impl DomainLinker<'_> {
 
     /// Pairs of series in different domains, taken in turns so that the limit leaves every series some.
     fn trials(&self, wanted: impl Fn(&KernelSeries) -> bool) -> Vec<(SeriesId, SeriesId)> {
-        if is_one(&self.domains) {
+        if self.members.len() == 1 {
             return Vec::new();
         }
         let ids: Vec<SeriesId> = self.series.keys().filter(|&id| wanted(&self.series[id])).collect();

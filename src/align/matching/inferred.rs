@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 
+use super::agreement::{agreeing_pairs, agreement};
 use super::candidate::{CandidateGroup, MatchRule};
 use super::domains::ClockDomains;
+use super::neighbours::checked;
 use super::parts::{GroupParts, PartId, PartSet};
 use super::series::{KernelSeries, SeriesId, SeriesTable};
 use super::thresholds::*;
@@ -110,17 +112,17 @@ impl GroupInference<'_> {
     /// A few events are matched if they end with those of a group that is known, of all ranks, or very nearly at once.
     fn match_short_series(&mut self) {
         let short: SeriesTable = self.open.extract_if(.., |series| series.len() < MIN_SERIES_EVENTS).collect();
-        let pairs = by_end_time::agreeing_pairs(&short);
-        let mut strict_partners: TiVec<SeriesId, usize> = ti_vec![0; short.len()];
-        let strict = pairs.iter().filter(|(.., agreement)| agreement.distance <= STRICT_END_TOLERANCE);
-        strict.flat_map(|&(a, b, _)| [a, b]).for_each(|series| strict_partners[series] += 1);
-        let known = self.group_tracks(|_| true);
+        let pairs = agreeing_pairs(&short, short.keys());
+        let are_close = |a: SeriesId, b: SeriesId| {
+            a == b || agreement(&short[a], &short[b]).is_some_and(|ends| ends.distance <= STRICT_END_TOLERANCE)
+        };
+        let known = BTreeSet::from_iter(self.group_tracks(|_| true));
         let sets = Sets::connected(short.len(), pairs.iter().map(|&(a, b, _)| [a, b])).into_lists();
         for set in sets.into_iter().filter(|set: &Vec<SeriesId>| set.len() > 1) {
             let members = set.iter().map(|&series| short[series].clone()).collect();
             let group = CandidateGroup::by_rule(members, MatchRule::EndTime(END_TOLERANCE));
             let tracks = group.tracks();
-            let is_strict = group.len() > 1 && set.iter().all(|&series| strict_partners[series] + 1 == set.len());
+            let is_strict = group.len() > 1 && checked(&set).all(|a| set.iter().all(|&b| are_close(a, b)));
             let is_known = tracks.len() == self.tracks.len() || known.contains(&tracks);
             if tracks.is_sorted_by(|a, b| a < b) && (is_strict || is_known) {
                 group.set_claimed(self.claimed, true);

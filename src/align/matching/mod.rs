@@ -4,6 +4,7 @@
 //! make a `CandidateGroup`, which pairs their events. Which belong together is told by the communicators that the
 //! profile records, then by the layout of a pipeline, and for the rest by timing alone.
 
+mod agreement;
 mod by_end_time;
 mod by_overlap;
 mod candidate;
@@ -11,6 +12,7 @@ mod clusters;
 mod domains;
 mod exchanges;
 mod inferred;
+mod neighbours;
 mod parts;
 mod pipeline;
 mod recorded;

@@ -3,10 +3,10 @@
 
 use super::domains::ClockDomains;
 use super::series::KernelSeries;
-use super::shift;
 use super::thresholds::{ARRIVAL_SAMPLES, MIN_ARRIVAL_TO_END_RATIO};
+use super::{neighbours, shift};
 use crate::ids::{TiVec, TrackId, ids};
-use crate::sets::{ascending, par_pairs};
+use crate::sets::ascending;
 use crate::stats::spread_over;
 use crate::trace::RecordedTracks;
 use crate::units::{Nanos, Span};
@@ -44,10 +44,8 @@ impl GroupParts<'_> {
     /// How close two parts' ends are, if they could be of one group and ran at the same time throughout.
     pub fn distance(&self, a: PartId, b: PartId) -> Option<Nanos> {
         let (a, b) = (&self.series[a], &self.series[b]);
-        let share_no_track = || a.iter().all(|one| b.iter().all(|other| one.track != other.track));
-        let (_, scatter) =
-            (a[0].may_pair_with(b[0]) && share_no_track()).then(|| shift::on_one_clock(a[0], b[0]))??;
-        Some(scatter)
+        let (_, scatter) = a[0].may_pair_with(b[0]).then(|| shift::on_one_clock(a[0], b[0]))??;
+        ascending(a.iter().chain(b).map(|series| series.track)).is_sorted_by(|a, b| a < b).then_some(scatter)
     }
 
     /// Whether two parts end far closer than their last members arrive, so that one must have waited for the other.
@@ -63,13 +61,13 @@ impl GroupParts<'_> {
         starts > ends.scaled(MIN_ARRIVAL_TO_END_RATIO)
     }
 
-    /// Every two of the `wanted` parts that have a distance, the closest first.
-    pub fn concurrent_pairs(
+    /// Of the `wanted` parts, the likely partners that have a `distance`, the closest first.
+    pub fn closest_pairs(
         &self,
-        wanted: &[PartId],
-        are_comparable: impl Fn(TrackId, TrackId) -> bool + Sync,
+        wanted: impl Iterator<Item = PartId>,
+        distance: impl Fn(PartId, PartId) -> Option<Nanos> + Sync,
     ) -> Vec<(Nanos, PartId, PartId)> {
-        let distance = |a, b| are_comparable(self.first(a).track, self.first(b).track).then(|| self.distance(a, b))?;
-        ascending(par_pairs(wanted, distance).into_iter().map(|(a, b, distance)| (distance, a, b)))
+        let pairs = neighbours::compared(&Vec::from_iter(wanted.map(|part| (part, self.first(part)))), distance);
+        ascending(pairs.into_iter().map(|(a, b, distance)| (distance, a, b)))
     }
 }

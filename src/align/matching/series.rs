@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::thresholds::MAX_END_BIAS;
+use super::thresholds::{LENGTH_CLASS_BASE, MAX_END_BIAS};
 use crate::align::clocks::ClockModel;
 use crate::align::matched::{Claimed, EventId};
-use crate::ids::{CommunicatorId, OpId, TiVec, TrackId, ids, ti_vec};
+use crate::ids::{CommunicatorId, NameId, OpId, TiVec, TrackId, ids, ti_vec};
 use crate::stats::{median, spread_over};
 use crate::trace::{Op, OpMetadata, RecordedTrack};
 use crate::units::{Nanos, Span};
@@ -66,6 +66,11 @@ impl KernelSeries {
 
     pub fn is_point_to_point(&self) -> bool {
         self.op.kind.is_point_to_point()
+    }
+
+    /// The same for the series of one kind of group.
+    pub fn kind(&self) -> (NameId, u32) {
+        (self.op.metadata.kernel, (self.len() as f64).log(LENGTH_CLASS_BASE) as u32)
     }
 
     pub fn has_claimed_events(&self, claimed: &Claimed) -> bool {

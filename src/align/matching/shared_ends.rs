@@ -8,11 +8,13 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
+use super::neighbours;
 use super::series::{KernelSeries, SeriesId, SeriesTable};
 use super::thresholds::*;
 use crate::align::clocks::{ClockModel, OffsetSample};
-use crate::ids::{TiVec, par_enumerated, ti_vec};
+use crate::ids::{TiVec, ti_vec};
 use crate::stats::{share, spread_over};
 use crate::units::Nanos;
 
@@ -32,28 +34,51 @@ struct EndHits {
     count: usize,
 }
 
+/// What some series show of the group that a seed shares most of its ends with.
+struct SharedEnds {
+    set: SeriesSet,
+    /// Whether it is known why the seed's other events do not end with these.
+    are_misses_explained: bool,
+}
+
 /// Sets of series on one clock that share some of their events, each series in one set at most.
 pub fn sets(all: &SeriesTable) -> Vec<SeriesSet> {
-    let mut sets: Vec<SeriesSet> = par_enumerated(all).filter_map(|(seed, _)| set_around(all, seed)).collect();
+    let likely = neighbours::of_each(&Vec::from_iter(all), MAX_SERIES_ALL_COMPARED).into_par_iter().enumerate();
+    let among_likely =
+        likely.map(|(seed, others)| around_seed(all, seed.into(), others.into_par_iter().map(SeriesId::from)));
     let mut is_used: TiVec<SeriesId, bool> = ti_vec![false; all.len()];
-    sets.retain(|set| {
-        let is_free = set.members.iter().all(|&member| !is_used[member]);
-        set.members.iter().for_each(|&member| is_used[member] |= is_free);
-        is_free
-    });
+    let mut sets = Vec::new();
+    for shared in among_likely.flatten().collect::<Vec<_>>() {
+        let (seed, count) = (shared.set.members[0], shared.set.members.len());
+        // A group that takes up most of the likely partners may have more members, and hide another group.
+        let shared = match is_used[seed] {
+            true => None,
+            false if 2 * count <= MAX_SERIES_ALL_COMPARED => Some(shared),
+            false => around_seed(all, seed, (0..all.len()).into_par_iter().map(SeriesId::from)),
+        };
+        let is_free = |set: &SeriesSet| set.members.iter().all(|&member| !is_used[member]);
+        if let Some(SharedEnds { set, .. }) = shared.filter(|one| one.are_misses_explained && is_free(&one.set)) {
+            set.members.iter().for_each(|&member| is_used[member] = true);
+            sets.push(set);
+        }
+    }
     sets
 }
 
-/// The seed with the series that end with it on one and the same part of its events.
-fn set_around(all: &SeriesTable, seed: SeriesId) -> Option<SeriesSet> {
-    let possible = all.iter_enumerated().filter(|(_, other)| all[seed].may_pair_with(other));
-    let partners: Vec<EndHits> = possible.filter_map(|(id, other)| hits(&all[seed], other, id)).collect();
+/// The seed with those `others` that end with it on one and the same part of its events.
+fn around_seed(
+    all: &SeriesTable,
+    seed: SeriesId,
+    others: impl ParallelIterator<Item = SeriesId>,
+) -> Option<SharedEnds> {
+    let possible = others.filter(|&other| all[seed].may_pair_with(&all[other]));
+    let partners: Vec<EndHits> = possible.filter_map(|other| hits(&all[seed], &all[other], other)).collect();
     let best = partners.iter().max_by_key(|hits| hits.count)?;
     let (mut members, mut tolerance, mut has_other_group) = (vec![seed], Nanos::ZERO, false);
+    let mut tracks = FxHashSet::default();
     for other in &partners {
         let common = best.is_hit.iter().zip(&other.is_hit).filter(|(a, b)| **a && **b).count();
-        let is_new_track = members.iter().all(|&member| all[member].track != all[other.partner].track);
-        if share(common, best.count) >= MIN_SHARED_ENDS && is_new_track {
+        if share(common, best.count) >= MIN_SHARED_ENDS && tracks.insert(all[other.partner].track) {
             members.push(other.partner);
             tolerance = tolerance.max(other.tolerance);
         } else if share(common, other.count) <= MAX_SHARED_ENDS_IF_OTHER_GROUP {
@@ -63,9 +88,13 @@ fn set_around(all: &SeriesTable, seed: SeriesId) -> Option<SeriesSet> {
             return None;
         }
     }
-    let are_misses_explained = has_other_group || all[seed].is_point_to_point();
-    (are_misses_explained || share(best.count, best.is_hit.len()) >= MIN_HIT_SHARE_IF_ONE_GROUP)
-        .then(|| SeriesSet { members, tolerance: tolerance.scaled(COINCIDENCE_MARGIN) })
+    let are_misses_explained = has_other_group
+        || all[seed].is_point_to_point()
+        || share(best.count, best.is_hit.len()) >= MIN_HIT_SHARE_IF_ONE_GROUP;
+    Some(SharedEnds {
+        set: SeriesSet { members, tolerance: tolerance.scaled(COINCIDENCE_MARGIN) },
+        are_misses_explained,
+    })
 }
 
 fn hits(own: &KernelSeries, other: &KernelSeries, partner: SeriesId) -> Option<EndHits> {

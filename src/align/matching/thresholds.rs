@@ -17,10 +17,22 @@ pub const MIN_CONCLUSIVE_EVENTS: usize = 16;
 pub const MIN_EVENTS_FOR_DRIFT: usize = 12;
 /// Unless it leaves less than this share of their scatter.
 pub const MAX_SCATTER_SHARE_AFTER_DRIFT: f64 = 0.6;
-/// How many ends are compared to measure a scatter. Every two series may be, so this bounds the time.
+/// How many ends are compared to measure a scatter. More would not sharpen it.
 pub const END_SAMPLES: usize = 96;
 /// A series with this share of its events unmatched lacks a group. Less is what captures lose anyway.
 pub const MIN_UNPLACED_SHARE: f64 = 0.125;
+
+// Choosing what to compare.
+
+/// Up to so many series of one kernel, every two are compared.
+pub const MAX_SERIES_ALL_COMPARED: usize = 64;
+/// Among more, each is compared with this many. They hold a host's other ranks, and tie a larger group together.
+pub const LIKELY_PARTNERS: usize = 12;
+/// So many of its ends choose them, each from this many ends on either side.
+pub const NEIGHBOUR_SAMPLES: usize = 32;
+pub const NEIGHBOUR_REACH: usize = 32;
+/// What must hold for all members of a set is checked on this many.
+pub const MAX_CHECKED_MEMBERS: usize = 16;
 
 // Pairing the events of one group.
 
@@ -116,8 +128,10 @@ pub const MAX_LIKELY_OFFSET: Nanos = Nanos::millis(1);
 
 // Linking clock domains.
 
-/// How many pairs of series each search may try, which bounds the time that a job without any link takes.
-pub const MAX_END_TIME_TRIALS: usize = 1 << 19;
+/// Once so many like series have linked nothing, as those of groups within a host never do, the rest of them go last.
+pub const MAX_FRUITLESS_SERIES: usize = 2;
+/// How many pairs those may then try, and each later search. That bounds the time that a job without any link takes.
+pub const MAX_END_TIME_TRIALS: usize = 1 << 16;
 pub const MAX_OTHER_TRIALS: usize = 1 << 12;
 /// How many ends of a series are looked at to see whether it agrees with an offset.
 pub const SUPPORT_SAMPLES: usize = 7;
@@ -128,7 +142,7 @@ pub const SUPPORT_SAMPLES: usize = 7;
 pub const MAX_END_DISTANCE_WITHIN_HOST: Nanos = Nanos::micros(100);
 /// Two groups end about as far apart as their last members arrive. Parts of one end this many times closer.
 pub const MIN_ARRIVAL_TO_END_RATIO: f64 = 8.0;
-/// So many collectives show that. Every two groups may be compared, so this bounds the time.
+/// So many collectives show that.
 pub const ARRIVAL_SAMPLES: usize = 16;
 /// A series' partners are all within this many times the distance of its nearest.
 pub const MAX_PARTNER_DISTANCE_RATIO: f64 = 1.5;

@@ -3,9 +3,11 @@
 //! Two ranks are peers if they already share a smaller group than the whole job, as in tensor parallelism. Peers keep
 //! pace, so a series runs at the same time as its partner's peers too, but it ends nearest to the partner itself.
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::domains;
+use super::neighbours::checked;
 use super::parts::{GroupParts, PartId, PartSet};
 use super::thresholds::*;
 use crate::ids::{TiVec, TrackId, ti_vec};
@@ -47,20 +49,33 @@ fn mutual_choices(parts: &GroupParts<'_>, ungrouped: &[PartId]) -> Vec<PartSet> 
     let peers = GroupsByTrack::new(parts.tracks.len(), &smaller);
     let are_peers = |a: TrackId, b: TrackId| a == b || peers.shared(a, b).next().is_some();
     let are_comparable = |a: TrackId, b: TrackId| parts.domains[a] == parts.domains[b] && !are_peers(a, b);
-    let mut near: TiVec<PartId, Vec<(Nanos, PartId)>> = ti_vec![Vec::new(); parts.series.len()];
-    for (distance, a, b) in parts.concurrent_pairs(ungrouped, are_comparable) {
-        near[a].push((distance, b));
-        near[b].push((distance, a));
-    }
     let are_rivals = |a: PartId, b: PartId| are_peers(parts.first(a).track, parts.first(b).track);
-    let mut votes: FxHashMap<PartSet, usize> = FxHashMap::default();
+    let set_of = |own: PartId| {
+        let others =
+            ungrouped.par_iter().filter(|&&other| are_comparable(parts.first(own).track, parts.first(other).track));
+        let mut near: Vec<_> =
+            others.filter_map(|&other| Some((parts.distance(own.min(other), own.max(other))?, other))).collect();
+        near.sort_unstable();
+        let chosen = choice(&near, parts.first(own).len(), are_rivals).filter(|chosen| !chosen.is_empty())?;
+        Some(ascending(chosen.into_iter().chain([own])))
+    };
+    // One series without a set spoils all those of sends, or all those of collectives.
+    let (mut found, mut is_placed, mut is_spoilt) = (Vec::new(), ti_vec![false; parts.series.len()], [false; 2]);
     for &part in ungrouped {
-        if let Some(chosen) = choice(&near[part], parts.first(part).len(), are_rivals) {
-            *votes.entry(ascending(chosen.into_iter().chain([part]))).or_default() += 1;
+        let is_spoilt = &mut is_spoilt[usize::from(parts.first(part).is_point_to_point())];
+        if *is_spoilt || is_placed[part] {
+            continue;
+        }
+        let is_mutual = |set: &PartSet| checked(set).all(|other| other == part || set_of(other).as_ref() == Some(set));
+        match set_of(part).filter(|set| set.iter().all(|&other| !is_placed[other]) && is_mutual(set)) {
+            Some(set) => {
+                set.iter().for_each(|&member| is_placed[member] = true);
+                found.push(set);
+            }
+            None => *is_spoilt = true,
         }
     }
-    votes.retain(|set, votes| set.len() > 1 && set.len() == *votes);
-    ascending(votes.into_keys())
+    found
 }
 
 /// What a series of `length` events chooses from `near`, which has the closest first. `None` where two that cannot both
@@ -88,9 +103,7 @@ fn are_whole(parts: &GroupParts<'_>, ungrouped: &[PartId], found: &[PartSet], se
     let is_wanted = |part: PartId| parts.first(part).is_point_to_point() == sends;
     let (mut sizes, mut placed) = (FxHashMap::default(), 0);
     for (set, own) in found.iter().zip(&groups).filter(|(set, _)| is_wanted(set[0])) {
-        let series = parts.first(set[0]);
-        let kind = (series.op.metadata.kernel, (series.len() as f64).log(LENGTH_CLASS_BASE) as u32);
-        let is_even = *sizes.entry(kind).or_insert(set.len()) == set.len();
+        let is_even = *sizes.entry(parts.first(set[0]).kind()).or_insert(set.len()) == set.len();
         let is_elsewhere = |track: TrackId| parts.tracks[track].clock_id != parts.tracks[own[0]].clock_id;
         let spreads_like_the_job = own.iter().copied().any(is_elsewhere) == parts.tracks.keys().any(is_elsewhere);
         if crosses_another(own, &groups, &by_track) || !is_even || !spreads_like_the_job || (sends && !is_one_domain) {
@@ -103,6 +116,6 @@ fn are_whole(parts: &GroupParts<'_>, ungrouped: &[PartId], found: &[PartSet], se
 
 /// A group that holds two ranks of another, and reaches out of it, may be several whose pace those ranks keep alike.
 fn crosses_another(own: &[TrackId], groups: &[Vec<TrackId>], by_track: &GroupsByTrack) -> bool {
-    let mut pairs = own.iter().enumerate().flat_map(|(at, &a)| own[at + 1..].iter().map(move |&b| (a, b)));
-    pairs.any(|(a, b)| by_track.shared(a, b).any(|other| !holds(&groups[other], own)))
+    let others = ascending(own.iter().flat_map(|&track| &by_track.0[track]));
+    others.chunk_by(|a, b| a == b).any(|shared| shared.len() > 1 && !holds(&groups[*shared[0]], own))
 }
