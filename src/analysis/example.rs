@@ -26,8 +26,8 @@ struct ExampleRank {
 struct OneAtATime(Vec<Event>);
 
 impl EventSource for OneAtATime {
-    fn chunks(&self) -> Chunks<'_> {
-        Box::new(self.0.iter().map(|&event| Ok(vec![event])))
+    fn chunks(&self, _most: usize) -> Chunks<'_> {
+        Box::new(self.0.iter().map(|&event| Ok(vec![event].into())))
     }
 }
 

@@ -72,6 +72,7 @@ impl TransferKind {
 }
 
 /// How long a rank's own work takes instead. What several changes to one rank save adds up.
+#[derive(Clone)]
 pub enum WorkChange {
     /// Compute takes as long as planned.
     AsPlanned,
@@ -82,7 +83,7 @@ pub enum WorkChange {
     },
     /// Compute is so many times as fast.
     FasterCompute(f64),
-    Rescaled(Rescaling),
+    Rescaled(Arc<Rescaling>),
 }
 
 /// Each piece of a rank's compute has a factor of its own.
@@ -102,6 +103,11 @@ impl Rescaling {
         let (end, saved, _) = self.pieces.last().copied().unwrap_or_default();
         self.pieces.pop_if(|last| last.2 == factor);
         self.pieces.push((end + length, saved + length.as_f64() * (1.0 - factor), factor));
+    }
+
+    pub fn finish(mut self) -> WorkChange {
+        self.pieces.shrink_to_fit();
+        WorkChange::Rescaled(Arc::new(self))
     }
 
     #[inline]

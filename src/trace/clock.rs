@@ -48,7 +48,16 @@ impl Clock {
         self.largest_shift() > Nanos::ZERO
     }
 
+    #[inline]
     pub fn ahead(&self, at: Nanos) -> Nanos {
+        match self.samples[..] {
+            [] => Nanos::ZERO,
+            [only] => only.ahead,
+            _ => self.ahead_among_samples(at),
+        }
+    }
+
+    fn ahead_among_samples(&self, at: Nanos) -> Nanos {
         let next = self.samples.partition_point(|sample| sample.at <= at);
         match (next.checked_sub(1).map(|last| self.samples[last]), self.samples.get(next).copied()) {
             (Some(a), Some(b)) => a.ahead + (b.ahead - a.ahead).scaled((at - a.at).as_f64() / (b.at - a.at).as_f64()),
@@ -58,6 +67,7 @@ impl Clock {
     }
 
     /// `at` on rank 0's clock.
+    #[inline]
     pub fn aligned(&self, at: Nanos) -> Nanos {
         at - self.ahead(at)
     }

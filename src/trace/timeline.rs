@@ -17,8 +17,8 @@ use crate::ids::{CommunicatorId, GroupId, QueueId, TiVec, TrackId};
 use crate::sets::distinct;
 use crate::units::{Nanos, Rank, Span};
 
-/// Events that are in memory are handed out this many at a time.
-const CHUNK_EVENTS: usize = 1024;
+/// Events are handed out this many at a time, unless fewer are asked for.
+const CHUNK_EVENTS: usize = 512;
 
 pub type Track = TrackOf<Events>;
 pub type Tracks = TracksOf<Events>;
@@ -67,18 +67,23 @@ pub enum Events {
     Streamed(Box<dyn EventSource>),
 }
 
-pub type Chunks<'a> = Box<dyn Iterator<Item = Result<Vec<Event>>> + Send + 'a>;
+pub type Chunks<'a> = Box<dyn Iterator<Item = Result<Cow<'a, [Event]>>> + Send + Sync + 'a>;
 
 /// Events that stay in their file until they are needed, and can be read any number of times.
 pub trait EventSource: Send + Sync {
-    fn chunks(&self) -> Chunks<'_>;
+    /// None has more than `most` events.
+    fn chunks(&self, most: usize) -> Chunks<'_>;
 }
 
 impl Events {
     pub fn chunks(&self) -> Chunks<'_> {
+        self.chunks_of(CHUNK_EVENTS)
+    }
+
+    pub fn chunks_of(&self, most: usize) -> Chunks<'_> {
         match self {
-            Self::Loaded(events) => Box::new(events.chunks(CHUNK_EVENTS).map(|chunk| Ok(chunk.to_vec()))),
-            Self::Streamed(source) => source.chunks(),
+            Self::Loaded(events) => Box::new(events.chunks(most).map(|chunk| Ok(Cow::Borrowed(chunk)))),
+            Self::Streamed(source) => source.chunks(most),
         }
     }
 
@@ -86,18 +91,13 @@ impl Events {
     pub fn all(&self) -> Result<Cow<'_, [Event]>> {
         match self {
             Self::Loaded(events) => Ok(Cow::Borrowed(events)),
-            Self::Streamed(source) => Ok(Cow::Owned(source.chunks().collect::<Result<Vec<_>>>()?.concat())),
+            Self::Streamed(_) => Ok(Cow::Owned(self.chunks().collect::<Result<Vec<_>>>()?.concat())),
         }
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(Event)) -> Result<()> {
-        match self {
-            Self::Loaded(events) => events.iter().copied().for_each(visit),
-            Self::Streamed(source) => {
-                for chunk in source.chunks() {
-                    chunk?.into_iter().for_each(&mut visit);
-                }
-            }
+        for chunk in self.chunks() {
+            chunk?.iter().copied().for_each(&mut visit);
         }
         Ok(())
     }
@@ -105,17 +105,19 @@ impl Events {
 
 impl Timeline {
     /// A track's `span` on the time axis that all tracks share.
+    #[inline]
     pub fn aligned(&self, track: &Track, span: Span) -> Span {
         track.aligned(span, self.origin)
     }
 
+    #[inline]
     pub fn group_of(&self, queue: QueueId) -> GroupId {
         self.queues[queue].group
     }
 
     /// When a track's first event starts, on the shared axis.
     pub fn start_of(&self, track: &Track) -> Result<Option<Nanos>> {
-        let first = track.events.chunks().find_map(|chunk| chunk.map(|events| events.first().copied()).transpose());
+        let first = track.events.chunks_of(1).find_map(|chunk| chunk.map(|events| events.first().copied()).transpose());
         Ok(first.transpose()?.map(|event| self.aligned(track, event.span).start))
     }
 

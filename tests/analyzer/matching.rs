@@ -39,6 +39,16 @@ fn groups_clocks_culprit_and_cost_are_found_in_every_layout() {
 }
 
 #[test]
+fn jobs_too_large_to_compare_every_two_series_get_their_groups_too() {
+    for layout in [Layout { tp: 4, dp: 6, pp: 4, per_host: 4 }, Layout { tp: 1, dp: 96, pp: 1, per_host: 8 }] {
+        let job = layout.train(layout.empty(3), slow(77));
+        let found = analyzed(&on_clocks(&job, wild_clock));
+        assert_groups(&found, &job, 0.01);
+        assert_eq!(column(&found["stragglers"], "rank"), json!([77]), "{layout:?}");
+    }
+}
+
+#[test]
 fn a_rank_that_stalls_is_told_from_one_that_is_slow() {
     let layout = LAYOUTS[3];
     let pace = |rank, iteration: usize| if rank == 8 && iteration % 6 == 2 { 1.6 } else { slow(1)(rank, iteration) };

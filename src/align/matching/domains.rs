@@ -15,6 +15,7 @@ use super::thresholds::*;
 use super::{clusters, shared_ends};
 use crate::align::clocks::{ClockErrors, ClockEstimates, ClockModel};
 use crate::ids::{ClockId, TiVec, TrackId, ids, ti_vec};
+use crate::numbering::Numbering;
 use crate::trace::RecordedTracks;
 use crate::units::Nanos;
 
@@ -121,26 +122,24 @@ impl DomainLinker<'_> {
 
     fn link_by_end_time(&mut self, tolerance: Nanos, min_events: usize) {
         let long: Vec<SeriesId> = self.series.keys().filter(|&id| self.series[id].len() >= min_events).collect();
-        let mut is_done: TiVec<SeriesId, bool> = ti_vec![false; self.series.len()];
-        let (mut fruitless, mut trials) = (FxHashMap::<_, usize>::default(), 0);
-        for (is_last_turn, &a) in [false, true].into_iter().flat_map(|turn| long.iter().map(move |a| (turn, a))) {
+        let mut kinds = Numbering::<usize, _>::default();
+        let mut untried = Vec::from_iter(long.iter().map(|&id| (id, kinds.number(self.series[id].kind()))));
+        let mut fruitless = vec![0; kinds.keys.len()];
+        while self.members.len() > 1 && fruitless.iter().sum::<usize>() < MAX_FRUITLESS_TRIALS {
+            // Each trial is against all series, so a large job has few. A small domain's are the likeliest to link it, and
+            // neighbours are alike, so they are taken out of order.
+            let turn = |&&(id, kind): &&(SeriesId, usize)| {
+                let size = || self.members[&self.domain(id)].tracks.len();
+                (long.len() > MAX_SERIES_IN_TURN)
+                    .then(|| (fruitless[kind] / MAX_FRUITLESS_SERIES, kind, size(), id.0.reverse_bits()))
+            };
+            let Some(&(a, kind)) = untried.iter().min_by_key(turn) else { return };
+            let possible = long.iter().filter(|&&b| self.series[a].may_pair_with(&self.series[b]));
+            let (here, elsewhere) = possible.partition(|&&b| self.are_linked(a, b));
             let domain_count = self.members.len();
-            if domain_count == 1 || trials > MAX_END_TIME_TRIALS {
-                return;
-            }
-            let fruitless = fruitless.entry(self.series[a].kind()).or_default();
-            if !is_done[a] && (is_last_turn || *fruitless < MAX_FRUITLESS_SERIES) {
-                let possible = long.iter().filter(|&&b| self.series[a].may_pair_with(&self.series[b]));
-                let (here, elsewhere): (Vec<SeriesId>, Vec<SeriesId>) = possible.partition(|&&b| self.are_linked(a, b));
-                let tried = here.len() + elsewhere.len();
-                self.link_partners(a, here, elsewhere, tolerance, min_events)
-                    .chain([a])
-                    .for_each(|b| is_done[b] = true);
-                if self.members.len() == domain_count {
-                    *fruitless += usize::from(tried > MAX_SERIES_ALL_COMPARED);
-                    trials += if is_last_turn { tried } else { 0 };
-                }
-            }
+            let tried = FxHashSet::from_iter(self.link_partners(a, here, elsewhere, tolerance, min_events).chain([a]));
+            untried.retain(|(id, _)| !tried.contains(id));
+            fruitless[kind] += usize::from(self.members.len() == domain_count);
         }
     }
 
@@ -166,7 +165,7 @@ impl DomainLinker<'_> {
         let linked = FxHashSet::from_iter(close.iter().map(|&b| self.domain(b)));
         fits.retain(|&(b, _)| linked.contains(&self.domain(b)));
         // Where series of a regular job fit equally well, the least shift of a clock is the likeliest.
-        fits.sort_by_cached_key(|&(b, ShiftFit { model, scatter, .. })| {
+        fits.par_sort_by_cached_key(|&(b, ShiftFit { model, scatter, .. })| {
             (
                 Reverse(self.support(self.on_track_of(a), b, model)),
                 scatter.max(STRICT_END_TOLERANCE),

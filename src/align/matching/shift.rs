@@ -109,10 +109,11 @@ fn by_intervals(a: &KernelSeries, b: &KernelSeries, shifts: Range<isize>) -> Opt
         }
         let intervals = INTERVAL_SAMPLES.min(paired.len() - 1);
         let from = paired.start + (paired.len() - 1 - intervals) / 2;
-        let offset = |at: usize| b.end(at.wrapping_add_signed(shift)) - a.end(at);
-        let (max_sum, mut sum) = (least_mean * intervals as i64, 0);
-        let is_better = (from..from + intervals).all(|at| {
-            sum += (offset(at + 1) - offset(at)).abs().min(MAX_COUNTED_INTERVAL_DIFFERENCE).0;
+        let (a, b) = (&a.events[from..=from + intervals], &b.events[from.wrapping_add_signed(shift)..][..=intervals]);
+        let mut offsets = a.iter().zip(b).map(|(a, b)| b.span.end - a.span.end);
+        let (max_sum, mut sum, mut before) = (least_mean * intervals as i64, 0, offsets.next()?);
+        let is_better = offsets.all(|offset| {
+            sum += (offset - std::mem::replace(&mut before, offset)).abs().min(MAX_COUNTED_INTERVAL_DIFFERENCE).0;
             sum < max_sum
         });
         if is_better {

@@ -128,10 +128,14 @@ pub const MAX_LIKELY_OFFSET: Nanos = Nanos::millis(1);
 
 // Linking clock domains.
 
-/// Once so many like series have linked nothing, as those of groups within a host never do, the rest of them go last.
+/// Up to so many series, each is tried in turn, the longest first.
+pub const MAX_SERIES_IN_TURN: usize = 256;
+/// Among more, once so many like series have linked nothing, as those of groups within a host never do, other kinds go
+/// first.
 pub const MAX_FRUITLESS_SERIES: usize = 2;
-/// How many pairs those may then try, and each later search. That bounds the time that a job without any link takes.
-pub const MAX_END_TIME_TRIALS: usize = 1 << 16;
+/// How many series may link nothing, and how many pairs each later search may try. That bounds the time that a job without
+/// any link takes.
+pub const MAX_FRUITLESS_TRIALS: usize = 256;
 pub const MAX_OTHER_TRIALS: usize = 1 << 12;
 /// How many ends of a series are looked at to see whether it agrees with an offset.
 pub const SUPPORT_SAMPLES: usize = 7;

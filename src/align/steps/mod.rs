@@ -7,6 +7,7 @@ mod repetition;
 mod thresholds;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use self::thresholds::{MAX_CLOCK_ERROR_IN_STEPS, MAX_REPEAT_COUNT_RATIO, MIN_RENUMBERING_SHARE};
 use crate::stats::{median, share};
@@ -25,14 +26,14 @@ pub fn complete(timeline: &mut Timeline) -> Result<()> {
     }
     let length = median(reference.iter().map(|step| step.ends - step.begins)).unwrap_or_default();
     let are_clocks_sure = timeline.tracks.clock_error() <= length.scaled(MAX_CLOCK_ERROR_IN_STEPS);
-    for track in timeline.tracks.iter_mut() {
+    timeline.tracks.raw.par_iter_mut().try_for_each(|track| {
         if track.steps.is_empty() {
             track.steps = borrowed(track, &reference)?;
         } else if are_clocks_sure {
             renumber(track, &reference);
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 fn from_repetition(tracks: &[Track]) -> Result<Vec<StepMark>> {

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use super::thresholds::*;
 use crate::align::matched::EventId;
@@ -128,7 +129,7 @@ fn evenest_multiple(times: &[Nanos], stride: usize) -> usize {
     if unevenness(times, stride) <= MAX_UNEVENNESS_FACTOR * EVEN_LENGTH_TOLERANCE {
         return stride;
     }
-    let multiples = (stride..=max_stride(times.len())).step_by(stride);
+    let multiples = (1..=max_stride(times.len()) / stride).into_par_iter().map(|count| count * stride);
     let all: Vec<(usize, f64)> = multiples.map(|stride| (stride, unevenness(times, stride))).collect();
     let least = all.iter().map(|&(_, unevenness)| unevenness).fold(f64::INFINITY, f64::min);
     let even_enough = all.iter().find(|(_, unevenness)| *unevenness <= MAX_UNEVENNESS_FACTOR * least);

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use super::chain::along_the_chain;
 use super::thresholds::*;
@@ -40,7 +41,7 @@ pub fn find(timeline: &Timeline, step: Option<Nanos>, window: Span) -> Result<Op
 }
 
 fn find_among(timeline: &Timeline, tracks: &TiVec<TrackId, WholeTrack>, step: Nanos, window: Span) -> Option<Hang> {
-    let mut stuck: Vec<Stuck> = tracks.iter().flat_map(|one| one.stuck(timeline, step)).collect();
+    let mut stuck: Vec<Stuck> = tracks.raw.par_iter().flat_map_iter(|one| one.stuck(timeline, step)).collect();
     let stuck_ranks = BTreeSet::from_iter(stuck.iter().map(|one| one.on.track.rank));
     stuck.retain(|one| one.op.queue.is_none() || one.is_far_longer_than_before());
     drop_those_that_a_member_passed(timeline, &mut stuck);

@@ -22,13 +22,12 @@ pub fn changes(
 ) -> Result<Vec<(TrackId, WorkChange)>> {
     let (mut changes, idle) =
         if diagnosis.waiting_unrecorded.is_empty() { uneven_idling(work, gaps) } else { without_idling(job) };
-    let times = Vec::from_iter(work.stages.iter().map(|stage| time_of(&work.mean_totals(stage))));
+    let times = work.stages.par_iter().map(|stage| time_of(&work.mean_totals(stage))).collect::<Vec<f64>>();
     let all: f64 = work.stages.iter().zip(&times).map(|(stage, time)| stage.len() as f64 * time).sum();
     let even = (all * diagnosis.time_over_plan.unwrap_or(1.0) + idle.as_f64()) / gaps.len() as f64;
     for (stage, time) in work.stages.iter().zip(times) {
         let shares = EvenShares::of(work, stage);
-        let evened = stage.par_iter().map(|&track| Ok((track, shares.change(track, even / time.max(1.0))?)));
-        changes.extend(evened.collect::<Result<Vec<_>>>()?);
+        changes.extend(work.changes(stage, |track| shares.change(track, even / time.max(1.0)))?);
     }
     changes
         .extend(gaps.keys().filter(|_| diagnosis.time_over_plan.is_some()).map(|track| (track, WorkChange::AsPlanned)));

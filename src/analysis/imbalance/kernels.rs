@@ -1,30 +1,40 @@
 //! What each rank computed in each period, kernel by kernel, and how to give that other lengths.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use anyhow::Result;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::periods::{self, PeriodId, Periods};
 use crate::analysis::kernel_totals::{KernelTotals, Launches, WorkKey};
 use crate::analysis::sweep::each_compute;
 use crate::ids::{NameId, TiVec, TrackId, par_map, ti_vec};
 use crate::trace::{Op, Timeline};
-use crate::units::Span;
+use crate::units::{Nanos, Span};
+
+type TotalsByPeriod = Arc<TiVec<PeriodId, KernelTotals>>;
 
 pub struct KernelLog {
-    pub totals: TiVec<TrackId, TiVec<PeriodId, KernelTotals>>,
+    /// Ranks with the same plan share theirs.
+    pub totals: TiVec<TrackId, TotalsByPeriod>,
     /// The kernels of which it is recorded how much work they were given.
     pub sized: FxHashSet<NameId>,
 }
 
 impl KernelLog {
     pub fn of(timeline: &Timeline, periods: &Periods) -> Result<Self> {
+        let plans = Mutex::new(FxHashMap::<Vec<(NameId, Option<Nanos>)>, TotalsByPeriod>::default());
         let totals = par_map(&timeline.tracks, |track, _| {
-            let mut totals = ti_vec![KernelTotals::default(); periods.len()];
+            let (mut totals, mut plan) = (ti_vec![KernelTotals::default(); periods.len()], Vec::new());
             each_launch(timeline, periods, track, |period, key, op, span| {
                 let launch = Launches::one(op, span.length());
                 period.into_iter().for_each(|period| totals[period].entry(key).or_default().add(launch));
+                plan.extend(timeline.capabilities.plans_compute().then_some((op.name, op.planned)));
             })?;
-            Ok(totals)
+            if plan.is_empty() || plan.iter().any(|(_, planned)| planned.is_none()) {
+                return Ok(Arc::new(totals));
+            }
+            Ok(Arc::clone(plans.lock().unwrap_or_else(PoisonError::into_inner).entry(plan).or_insert(Arc::new(totals))))
         });
         let ops = timeline.tracks.iter().flat_map(|track| &track.ops);
         let sized = ops.filter(|op| op.work_size.is_some() || op.planned.is_some()).map(|op| op.name).collect();

@@ -12,7 +12,7 @@ use crate::analysis::finding::{Cause, Explanation, Finding, Verdict};
 use crate::analysis::kernel_totals::{self, KernelTotals, WorkKey, time_by_size, time_of};
 use crate::analysis::thresholds::{MAX_JITTER_LOSS, MIN_LOSS};
 use crate::analysis::what_if::{Delay, WhatIf, WorkChange};
-use crate::ids::{TiVec, TrackId, ti_vec};
+use crate::ids::{TiVec, TrackId, par_map, ti_vec};
 use crate::stats::{quantile, weighted_quantile};
 use crate::text::{percent, short_kernel_name};
 use crate::trace::StepSource;
@@ -31,7 +31,7 @@ impl<'a> EvenShares<'a> {
             let sum = kernel_totals::sum(members.iter().map(|&track| &work.kernels.totals[track][period]));
             sum.into_iter().map(|(key, launches)| (key, launches.scaled(1.0 / members.len() as f64))).collect()
         };
-        Self { work, members, by_period: work.periods.keys().map(mean).collect() }
+        Self { work, members, by_period: par_map(&work.periods, |period, _| mean(period)) }
     }
 
     /// Those of a healthy member instead, for ranks that have the same work and differ in pace.
@@ -128,10 +128,12 @@ impl Unevenness {
     fn of(work: &JobWork<'_>, stages: &[EvenShares<'_>]) -> Self {
         let (by_period, by_track) = (ti_vec![0.0; work.periods.len()], ti_vec![0.0; work.timeline.tracks.len()]);
         let mut sums = Self { by_period, by_track, squares: 0.0, by_size: 0.0, steady: 0.0, lasting: 0.0 };
-        for (stage, &track) in stages.iter().flat_map(|stage| stage.members.iter().map(move |track| (stage, track))) {
+        let members = stages.par_iter().flat_map(|stage| stage.members.par_iter().map(move |&track| (stage, track)));
+        let excesses =
+            members.map(|(stage, track)| (track, work.periods.keys().map(|at| stage.excess(track, at)).collect()));
+        for (track, excesses) in excesses.collect::<Vec<(TrackId, TiVec<PeriodId, _>)>>() {
             let (mut total, mut before) = (0.0, 0.0);
-            for period in work.periods.keys() {
-                let (time, size) = stage.excess(track, period);
+            for (period, (time, size)) in excesses.into_iter_enumerated() {
                 sums.by_period[period] = sums.by_period[period].max(time);
                 sums.lasting += time * std::mem::replace(&mut before, time);
                 sums.by_track[track] += time.max(0.0);
@@ -199,8 +201,8 @@ pub fn find(work: &JobWork<'_>) -> Result<Option<Finding>> {
         return Ok(None);
     }
     let stages = if is_by_pace { stages.into_iter().map(EvenShares::at_healthy_pace).collect() } else { stages };
-    let tracks = stages.par_iter().flat_map(|stage| stage.members.par_iter().map(move |&track| (stage, track)));
-    let changes = tracks.map(|(stage, track)| Ok((track, stage.change(track, 1.0)?))).collect::<Result<_>>()?;
+    let changes = stages.par_iter().map(|stage| work.changes(stage.members, |track| stage.change(track, 1.0)));
+    let changes = changes.collect::<Result<Vec<_>>>()?.concat();
     let stage_of: FxHashMap<_, _> =
         stages.iter().flat_map(|stage| stage.members.iter().map(move |&track| (track, stage))).collect();
     let size_share = |track, period, key| stage_of.get(&track)?.size_share(track, period, key);

@@ -74,9 +74,10 @@ pub fn find(work: &JobWork<'_>) -> Result<Option<Finding>> {
 
 impl StageWork {
     fn of(work: &JobWork<'_>, members: Vec<TrackId>) -> Self {
-        let mut each = Vec::from_iter(members.iter().map(|&track| (track, work.mean_totals(&[track]))));
-        each.sort_by(|a, b| time_of(&a.1).total_cmp(&time_of(&b.1)));
-        let (track, totals) = each.swap_remove((each.len() - 1) / 2);
+        let mut each: Vec<_> = members.par_iter().map(|&track| (track, time_of(&work.mean_totals(&[track])))).collect();
+        each.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let (track, _) = each[(each.len() - 1) / 2];
+        let totals = work.mean_totals(&[track]);
         Self {
             members,
             time: time_of(&totals),
@@ -104,7 +105,7 @@ impl StageWork {
 fn is_unlikely_slow(work: &JobWork<'_>, heavy: &[TrackId]) -> bool {
     let hosts = work.timeline.tracks.hosts().of_track;
     let shares_its_hosts =
-        hosts.iter_enumerated().any(|(track, host)| *host == hosts[heavy[0]] && !heavy.contains(&track));
+        hosts.iter_enumerated().any(|(track, host)| *host == hosts[heavy[0]] && heavy.binary_search(&track).is_err());
     heavy.len() > 1 && (shares_its_hosts || heavy.iter().any(|&track| hosts[track] != hosts[heavy[0]]))
 }
 
@@ -125,14 +126,12 @@ fn levelled(work: &JobWork<'_>, stages: &[StageWork], usual: &StageWork, excess:
         };
         target / time(stage, period).max(1.0)
     };
-    let changes = stages.par_iter().flat_map(|stage| {
+    let changes = stages.par_iter().map(|stage| {
         let factors: TiVec<PeriodId, f64> = work.periods.keys().map(|period| factor(stage, Some(period))).collect();
         let overall = factor(stage, None);
-        stage.members.par_iter().map(move |&track| {
-            Ok((track, work.rescaled(track, |period, _| period.map_or(overall, |period| factors[period]))?))
-        })
+        work.changes(&stage.members, |track| work.rescaled(track, |period, _| period.map_or(overall, |at| factors[at])))
     });
-    Ok(WhatIf { work: changes.collect::<Result<_>>()?, ..WhatIf::default() })
+    Ok(WhatIf { work: changes.collect::<Result<Vec<_>>>()?.concat(), ..WhatIf::default() })
 }
 
 fn explanation(work: &JobWork<'_>, heaviest: &StageWork, usual: &StageWork, excess: StageExcess) -> Explanation {

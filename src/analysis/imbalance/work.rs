@@ -1,6 +1,10 @@
 //! What the searches for each kind of imbalance share.
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::kernels::{self, KernelLog};
 use super::periods::{self, JobPeriod, PeriodId, Periods};
@@ -8,6 +12,7 @@ use crate::analysis::finding::{Diagnosis, SweptJob};
 use crate::analysis::kernel_totals::{self, KernelTotals, WorkKey};
 use crate::analysis::what_if::{Rescaling, WorkChange};
 use crate::ids::{TiVec, TrackId, ti_vec};
+use crate::sets::ascending;
 use crate::trace::Timeline;
 use crate::units::Nanos;
 
@@ -42,7 +47,7 @@ impl<'a> JobWork<'a> {
     pub fn drop_start_up(&mut self, count: usize) {
         if count > 0 {
             self.start_up = self.periods.raw.drain(..count).collect();
-            self.kernels.totals.iter_mut().for_each(|totals| drop(totals.raw.drain(..count)));
+            self.kernels.totals.iter_mut().for_each(|totals| drop(Arc::make_mut(totals).raw.drain(..count)));
             self.warm_from = self.periods.raw[0].ranks.iter().map(|rank| rank.span.start).min().unwrap_or_default();
         }
     }
@@ -56,7 +61,7 @@ impl<'a> JobWork<'a> {
 
     /// What an average one of these ranks computed, in all periods.
     pub fn mean_totals(&self, tracks: &[TrackId]) -> KernelTotals {
-        let mut totals = kernel_totals::sum(tracks.iter().flat_map(|&track| &self.kernels.totals[track]));
+        let mut totals = kernel_totals::sum(tracks.iter().flat_map(|&track| self.kernels.totals[track].iter()));
         totals.values_mut().for_each(|launches| *launches = launches.scaled(1.0 / tracks.len() as f64));
         totals
     }
@@ -69,7 +74,21 @@ impl<'a> JobWork<'a> {
         kernels::each_launch(self.timeline, &self.periods, track, |period, key, _, span| {
             rescaling.push(span.length(), if span.start < from { 1.0 } else { factor(period, key) });
         })?;
-        Ok(WorkChange::Rescaled(rescaling))
+        Ok(rescaling.finish())
+    }
+
+    /// The `change` of each of some `tracks`. It is worked out once for those that have the same plan.
+    pub fn changes(
+        &self,
+        tracks: &[TrackId],
+        change: impl Fn(TrackId) -> Result<WorkChange> + Sync,
+    ) -> Result<Vec<(TrackId, WorkChange)>> {
+        let totals = |track: TrackId| Arc::as_ptr(&self.kernels.totals[track]);
+        let one_each = FxHashMap::from_iter(tracks.iter().map(|&track| (totals(track), track)));
+        let one_each = ascending(one_each.into_values());
+        let changes = one_each.par_iter().map(|&track| change(track)).collect::<Result<Vec<_>>>()?;
+        let changes = FxHashMap::from_iter(one_each.into_iter().map(totals).zip(changes));
+        Ok(tracks.iter().map(|&track| (track, changes[&totals(track)].clone())).collect())
     }
 
     pub fn is_on_gpus(&self) -> bool {

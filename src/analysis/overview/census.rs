@@ -25,7 +25,7 @@ impl TrackCensus {
         let (is_aside, mut piece) = (track.side_ops()?, 0);
         let (mut computes_until, mut waits_until) = (Nanos::MIN, Nanos::MIN);
         for chunk in track.events.chunks() {
-            for event in chunk? {
+            for event in chunk?.iter() {
                 let (span, kind) = (timeline.aligned(track, event.span), track.ops[event.op].kind);
                 if span.start > period.end {
                     return Ok(census);

@@ -50,7 +50,7 @@ fn read(
 ) -> Result<Vec<KeptEvent>> {
     let mut kept = Vec::new();
     for chunk in track.events.chunks() {
-        for event in chunk? {
+        for event in chunk?.iter() {
             let (span, op) = (timeline.aligned(track, event.span), &track.ops[event.op]);
             if span.start > until {
                 return Ok(kept);

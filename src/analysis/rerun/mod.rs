@@ -6,18 +6,22 @@
 //! Of a window, only the work and transfers within it are changed. The rerun goes on beyond it, since time that one rank
 //! saves may reach the others later, and all that is saved is taken off the window's length.
 
-mod order;
-mod scenario;
+mod changes;
+mod collectives;
+mod moments;
+mod walk;
 mod window;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use self::order::RecordedOrder;
-use self::scenario::{Scenario, Setting};
+use self::changes::{RankChanges, Setting};
+use self::collectives::OpenCollectives;
+use self::moments::{BatchMoments, RankMoments};
+use self::walk::{RerunWalk, ScenarioTotals};
 use self::window::{PricedWindow, WindowWork};
 use super::steps;
-use super::sweep::each_batch;
+use super::sweep::{Batches, Position};
 use super::what_if::{Cost, WhatIf};
 use crate::ids::{TiVec, TrackId, par_map};
 use crate::trace::Timeline;
@@ -39,38 +43,59 @@ impl JobTime {
 /// The job's time under each set of changes, all in one sweep.
 /// `None` if the ranks' records share too little time.
 pub fn job_times(timeline: &Timeline, window: Span, scenarios: &[Vec<&WhatIf>]) -> Result<Option<Vec<JobTime>>> {
-    let setting = setting(timeline, window)?;
-    let Setting { begin, window, .. } = setting;
-    let (mut order, unchanged) = (RecordedOrder::new(timeline, begin), (window != Span::ALWAYS).then(Vec::new));
-    let scenario = |changes: &Vec<_>| Scenario::new(&setting, order.stream_count(), changes);
-    let mut reruns = Vec::from_iter(scenarios.iter().chain(&unchanged).map(scenario));
-    let (mut moments, mut next) = (Vec::new(), Vec::new());
-    each_batch(timeline, |batch| {
-        rayon::join(|| order.add(batch, &mut next), || reruns.par_iter_mut().for_each(|rerun| rerun.run(&moments)));
-        moments.clear();
-        std::mem::swap(&mut moments, &mut next);
-    })?;
-    order.end_until(Nanos::MAX, &mut moments);
-    reruns.iter_mut().for_each(|rerun| rerun.run(&moments));
+    job_times_in(Batches::new(timeline, None)?, timeline, window, scenarios)
+}
 
-    let within = order.last_end.min(window.end).since(begin.max(window.start));
-    let outside = |whole: Scenario<'_>| whole.last_end - begin - (within - whole.paused);
-    let outside = reruns.pop_if(|_| unchanged.is_some()).map_or(Nanos::ZERO, outside);
-    let time = |rerun: &Scenario<'_>| JobTime { length: rerun.last_end - begin - outside, wait: rerun.wait };
-    let times = Vec::from_iter(reruns.iter().map(time));
+fn job_times_in(
+    mut batches: Batches<'_>,
+    timeline: &Timeline,
+    window: Span,
+    scenarios: &[Vec<&WhatIf>],
+) -> Result<Option<Vec<JobTime>>> {
+    let begins = par_map(&timeline.tracks, |_, track| steps::beginning(timeline, track));
+    let begins: TiVec<TrackId, Option<Nanos>> = begins.into_iter().collect::<Result<_>>()?;
+    let begin = begins.iter().flatten().copied().max().unwrap_or_default();
+    let PricedWindow { span: window, of_tracks } = PricedWindow::of(timeline, window)?;
+    let unchanged = (window != Span::ALWAYS).then_some(&[][..]);
+    let scenarios = Vec::from_iter(scenarios.iter().map(Vec::as_slice).chain(unchanged));
+    let setting = Setting::new(timeline, window, begin, &scenarios);
+
+    let changes = RankChanges::of_all(begins.len(), &scenarios).raw.into_par_iter().enumerate();
+    let ranks = changes.map(|(track, changes)| {
+        let track = TrackId::from(track);
+        first_state(&setting, track, changes, begins[track].unwrap_or(begin), of_tracks[track])
+    });
+    let (mut ranks, offsets): (TiVec<TrackId, _>, Vec<_>) =
+        ranks.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
+    let mut walk = RerunWalk::new(&setting, ranks.iter().map(RankMoments::stream_count).zip(offsets));
+    let (mut open, mut moments) = (OpenCollectives::new(timeline), BatchMoments::default());
+    while batches.advance(|| walk.run(&moments, &mut open))? && open.stop.is_none() {
+        open.add(&batches, |track| ranks[track].running());
+        moments.fill(&mut ranks.raw, &setting, &batches, &open);
+    }
+
+    let last_end = ranks.iter().map(|rank| rank.last_end).fold(begin, Nanos::max);
+    let within = last_end.min(window.end).since(begin.max(window.start));
+    let paused = ranks.first().map_or(Nanos::ZERO, |first| first.paused);
+    let outside = |whole: ScenarioTotals| whole.last_end - begin - (within - paused);
+    let outside = walk.totals.pop_if(|_| unchanged.is_some()).map_or(Nanos::ZERO, outside);
+    let time = |totals: &ScenarioTotals| JobTime { length: totals.last_end - begin - outside, wait: totals.wait };
+    let times = Vec::from_iter(walk.totals.iter().map(time));
     Ok(times.iter().all(|time| time.length > Nanos::ZERO).then_some(times))
 }
 
-fn setting(timeline: &Timeline, window: Span) -> Result<Setting<'_>> {
-    let begins = timeline.tracks.iter().map(|track| steps::beginning(timeline, track));
-    let begins: TiVec<TrackId, Option<Nanos>> = begins.collect::<Result<_>>()?;
-    let begin = begins.iter().flatten().copied().max().unwrap_or_default();
-    let PricedWindow { span, of_tracks } = PricedWindow::of(timeline, window)?;
-    let ranks = par_map(&begins, |track, own| {
-        let own = own.unwrap_or(begin);
-        Ok((own, WindowWork::of(timeline, track, own, of_tracks[track])?))
-    });
-    Ok(Setting { timeline, window: span, begin, ranks: ranks.into_iter().collect::<Result<_>>()? })
+/// Of a track whose record starts at `begin`, with its offset in each scenario then.
+fn first_state<'a>(
+    setting: &Setting<'a>,
+    track: TrackId,
+    mut changes: RankChanges<'a>,
+    begin: Nanos,
+    window: Span,
+) -> Result<(RankMoments<'a>, Vec<Nanos>)> {
+    changes.changed = WindowWork::of(setting.timeline, track, begin, window)?;
+    let mut own = vec![Nanos::ZERO; setting.scenarios];
+    changes.own_times(Position { unblocked_time: begin, ..Position::default() }, &mut own);
+    Ok((RankMoments::new(setting, track, changes), own.into_iter().map(|own| begin - own).collect()))
 }
 
 #[cfg(test)]
@@ -114,6 +139,26 @@ mod tests {
             // The last millisecond of the step before is halved too.
             let saved = Nanos::millis(saved) + if start == 19 { Nanos::micros(500) } else { Nanos::ZERO };
             assert_eq!([times[0].length, times[1].length], [window.length(), window.length() - saved], "{start}");
+        }
+    }
+
+    #[test]
+    fn the_size_of_a_batch_changes_nothing() {
+        let timeline = ExampleJob::new(4).steps(6, |job, step| {
+            let work = [3, 7, 4, 2 + 3 * step as i64];
+            job.compute(&work)
+                .all_reduce(&[0, 1], 1)
+                .all_reduce(&[2, 3], 2)
+                .compute(&[2, 1, 1, 1])
+                .all_reduce(&[0, 1, 2, 3], 1)
+        });
+        let (one, other) = (on_rank(1, 2.0, Vec::new()), on_rank(3, 3.0, Vec::new()));
+        let scenarios = [Vec::new(), vec![&one], vec![&one, &other]];
+        let whole = job_times(&timeline, Span::ALWAYS, &scenarios).unwrap().unwrap();
+        assert!(whole.is_sorted_by(|a, b| a.length > b.length), "{whole:?}");
+        for depth in 1..=7 {
+            let batches = Batches::of_depth(&timeline, None, depth).unwrap();
+            assert_eq!(job_times_in(batches, &timeline, Span::ALWAYS, &scenarios).unwrap().unwrap(), whole, "{depth}");
         }
     }
 

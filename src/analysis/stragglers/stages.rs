@@ -119,7 +119,7 @@ fn at_pace_of(timeline: &Timeline, track: TrackId, healthy: &KernelMeans) -> Res
         rescaling.push(work, if usual < taken { usual / taken } else { 1.0 });
     }
     let lost = Vec::from_iter(times[1..borders.len()].iter().map(|[taken, usual]| taken - usual));
-    Ok((WorkChange::Rescaled(rescaling), steps::onset(&lost).map(|place| track.steps[place].number)))
+    Ok((rescaling.finish(), steps::onset(&lost).map(|place| track.steps[place].number)))
 }
 
 fn kernel_means(&SweptJob { timeline, window, .. }: &SweptJob<'_>, track: TrackId) -> Result<KernelMeans> {

@@ -98,8 +98,13 @@ impl TimeAccounts {
         sums.map_or_else(TimeSpent::default, |&(sum, ranks)| sum.mean_of(ranks))
     }
 
+    #[inline]
     fn place(&self, number: u64) -> Option<usize> {
-        self.numbers.as_ref().map_or(Some(number as usize), |numbers| numbers.binary_search(&number).ok())
+        let Some(numbers) = &self.numbers else { return Some(number as usize) };
+        let if_none_is_skipped = number.wrapping_sub(*numbers.first()?) as usize;
+        Some(if_none_is_skipped)
+            .filter(|&at| numbers.get(at) == Some(&number))
+            .or_else(|| numbers.binary_search(&number).ok())
     }
 
     fn step_mut(&mut self, number: Option<u64>) -> Option<&mut (TimeSpent, usize)> {
@@ -212,7 +217,13 @@ impl Ledger<'_> {
     }
 
     /// Hands the steps that have ended to the accounts, so that no track keeps them all.
-    pub fn flush(&mut self) {
+    pub fn flush_ended(&mut self) {
+        if !self.ended.is_empty() {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
         let mut accounts = self.keeper.lock();
         accounts.ranks[self.track] += std::mem::take(&mut self.rank);
         for (borders_before, spent) in self.ended.drain(..) {

@@ -1,118 +1,112 @@
-//! Merges all tracks' communication events into batches that follow each other in time.
-
-use std::collections::VecDeque;
+//! Reads all tracks' communication events in batches that follow each other in time.
 
 use anyhow::Result;
 use rayon::prelude::*;
 
 use super::accounts::Bookkeeper;
-use super::cursor::{MemberEvent, TrackCursor};
+use super::cursor::{MAX_TRACK_EVENTS, MemberEvent, TrackCursor};
 use super::times::RankTimes;
-use crate::ids::{GroupId, TiVec, TrackId, ti_vec};
+use crate::ids::{TiVec, TrackId, par_map};
 use crate::trace::Timeline;
 use crate::units::Nanos;
 
-/// How many events are held at once over all tracks, and the bounds on one track's part of them.
-const BATCH_EVENTS: usize = 1 << 16;
-const MIN_TRACK_EVENTS: usize = 64;
-const MAX_TRACK_EVENTS: usize = 2048;
+/// So many events, over all tracks, stay in a processor's cache.
+const BATCH_EVENTS: usize = 1 << 15;
+/// Turning to a track costs as much as several of its events. So it reads this many, as far as memory allows.
+const LEAST_TRACK_EVENTS: usize = 24;
+const MAX_BATCH_EVENTS: usize = 1 << 18;
+const PIECES_PER_CORE: usize = 4;
+const MAX_TRACKS_TOGETHER: usize = 256;
 
-struct ReadAhead<'a> {
-    cursor: TrackCursor<'a>,
-    events: VecDeque<MemberEvent>,
-    more: bool,
-}
-
-impl ReadAhead<'_> {
-    fn fill(&mut self, depth: usize) -> Result<()> {
-        while self.more && self.events.len() < depth {
-            self.more = self.cursor.advance(&mut self.events)?;
-        }
-        Ok(())
-    }
-}
-
-/// Hands out every event. Each batch starts no earlier than the one before it, and is in order of track.
-/// Says how each track spent its time.
-pub fn each_batch(timeline: &Timeline, visit: impl FnMut(&[MemberEvent])) -> Result<TiVec<TrackId, RankTimes>> {
-    each_booked_batch(timeline, None, visit)
-}
-
-/// The same, while `keeper` is told of all time.
-pub fn each_booked_batch(
-    timeline: &Timeline,
-    keeper: Option<&Bookkeeper<'_>>,
-    visit: impl FnMut(&[MemberEvent]),
-) -> Result<TiVec<TrackId, RankTimes>> {
-    let depth = (BATCH_EVENTS / timeline.tracks.len().max(1)).clamp(MIN_TRACK_EVENTS, MAX_TRACK_EVENTS);
-    each_batch_of(timeline, keeper, depth, visit)
-}
-
-/// Reads `depth` events ahead on each track.
-fn each_batch_of(
-    timeline: &Timeline,
-    keeper: Option<&Bookkeeper<'_>>,
+/// Each event is in one batch, and none starts before those of an earlier batch.
+pub struct Batches<'a> {
+    cursors: TiVec<TrackId, TrackCursor<'a>>,
+    /// How many events each track reads ahead.
     depth: usize,
-    mut visit: impl FnMut(&[MemberEvent]),
-) -> Result<TiVec<TrackId, RankTimes>> {
-    let start = |id| {
-        let mut cursor = TrackCursor::new(timeline, id)?;
-        cursor.ledger = keeper.map(|keeper| keeper.ledger(id));
-        Ok(ReadAhead { cursor, events: VecDeque::new(), more: true })
-    };
-    let mut tracks: Vec<ReadAhead<'_>> = timeline.tracks.keys().map(start).collect::<Result<_>>()?;
-    let mut batch = Vec::new();
-    loop {
-        // Most visitors work on one core, so the next events are read meanwhile.
-        let mut read = Ok(());
-        rayon::in_place_scope(|scope| {
-            scope.spawn(|_| read = tracks.par_iter_mut().try_for_each(|track| track.fill(depth)));
-            visit(&batch);
+    /// The current batch has the events that start by then.
+    horizon: Option<Nanos>,
+    /// The tracks that have been read to their ends, and still have events to hand out.
+    ended: Vec<TrackId>,
+}
+
+impl<'a> Batches<'a> {
+    /// `keeper` is told of all time.
+    pub fn new(timeline: &'a Timeline, keeper: Option<&'a Bookkeeper<'a>>) -> Result<Self> {
+        let share_of = |events: usize| events / timeline.tracks.len().max(1);
+        let depth = share_of(BATCH_EVENTS).max(share_of(MAX_BATCH_EVENTS).min(LEAST_TRACK_EVENTS));
+        Self::of_depth(timeline, keeper, depth.clamp(4, MAX_TRACK_EVENTS))
+    }
+
+    pub fn of_depth(timeline: &'a Timeline, keeper: Option<&'a Bookkeeper<'a>>, depth: usize) -> Result<Self> {
+        let cursors = par_map(&timeline.tracks, |id, _| {
+            let mut cursor = TrackCursor::new(timeline, id, depth)?;
+            cursor.ledger = keeper.map(|keeper| keeper.ledger(id));
+            Ok(cursor)
         });
-        read?;
-        let unfinished = tracks.iter().filter(|track| track.more);
-        let horizon = unfinished.filter_map(|track| track.events.back()).map(|last| last.span.start).min();
-        batch.clear();
-        for track in &mut tracks {
-            let due = track.events.partition_point(|event| event.span.start <= horizon.unwrap_or(Nanos::MAX));
-            batch.extend(track.events.drain(..due));
+        Ok(Self { cursors: cursors.into_iter().collect::<Result<_>>()?, depth, horizon: None, ended: Vec::new() })
+    }
+
+    /// Moves on to the next batch, and says whether there is one. What takes one core can be done `meanwhile`.
+    pub fn advance(&mut self, meanwhile: impl FnOnce()) -> Result<bool> {
+        if self.horizon == Some(Nanos::MAX) {
+            meanwhile();
+            return Ok(false);
         }
-        if horizon.is_none() {
-            visit(&batch);
-            return Ok(tracks.into_iter().map(|track| track.cursor.into_times()).collect());
-        }
+        let (depth, passed, together, mut read) = (self.depth, self.horizon, self.tracks_together(), Vec::new());
+        let read_ahead = |(piece, cursors): (usize, &mut [TrackCursor<'_>])| {
+            let (mut horizon, mut ended) = (Nanos::MAX, Vec::new());
+            for (track, cursor) in (piece * together..).zip(cursors) {
+                cursor.discard(started_by(cursor, passed).len());
+                while cursor.settled().len() < depth && cursor.advance()? {}
+                match cursor.settled().last() {
+                    Some(last) if cursor.has_more() => horizon = horizon.min(last.span.start),
+                    Some(_) => ended.push(TrackId::from(track)),
+                    None => {}
+                }
+            }
+            anyhow::Ok((horizon, ended))
+        };
+        rayon::in_place_scope(|scope| {
+            let pieces = self.cursors.raw.par_chunks_mut(together).enumerate();
+            scope.spawn(|_| read = pieces.map(read_ahead).collect());
+            meanwhile();
+        });
+        // Of several damaged files, the first is named.
+        let (horizons, ended): (Vec<Nanos>, Vec<Vec<TrackId>>) = read.into_iter().collect::<Result<_>>()?;
+        (self.horizon, self.ended) = (Some(horizons.into_iter().fold(Nanos::MAX, Nanos::min)), ended.concat());
+        Ok(true)
+    }
+
+    pub fn horizon(&self) -> Nanos {
+        self.horizon.unwrap_or(Nanos::MIN)
+    }
+
+    /// One track's part of the batch, in order of start.
+    #[inline]
+    pub fn of(&self, track: TrackId) -> &[MemberEvent] {
+        started_by(&self.cursors[track], self.horizon)
+    }
+
+    /// So many neighbouring tracks are a piece of work for one core.
+    pub fn tracks_together(&self) -> usize {
+        (self.cursors.len() / (PIECES_PER_CORE * rayon::current_num_threads())).clamp(1, MAX_TRACKS_TOGETHER)
+    }
+
+    /// Those of the batch that end their track's record.
+    pub fn last_events(&self) -> impl Iterator<Item = &MemberEvent> {
+        self.ended.iter().filter_map(|&track| self.of(track).last()).filter(|event| event.is_last)
+    }
+
+    /// How each track spent its time, once the last batch is over.
+    pub fn into_times(self) -> TiVec<TrackId, RankTimes> {
+        self.cursors.into_iter().map(TrackCursor::into_times).collect()
     }
 }
 
-/// Which groups can still begin a collective. A group closes when a member's record ends.
-#[derive(Clone)]
-pub struct OpenGroups {
-    /// How many of its members have a track.
-    sizes: TiVec<GroupId, usize>,
-    groups_of: TiVec<TrackId, Vec<GroupId>>,
-    closed: TiVec<GroupId, bool>,
-}
-
-impl OpenGroups {
-    pub fn new(timeline: &Timeline) -> Self {
-        let (members, mut groups_of) = (timeline.group_tracks(), ti_vec![Vec::new(); timeline.tracks.len()]);
-        for (group, tracks) in members.iter_enumerated() {
-            tracks.iter().for_each(|&track| groups_of[track].push(group));
-        }
-        Self { sizes: members.iter().map(Vec::len).collect(), groups_of, closed: ti_vec![false; members.len()] }
-    }
-
-    pub fn size(&self, group: GroupId) -> usize {
-        self.sizes[group]
-    }
-
-    pub fn is_closed(&self, group: GroupId) -> bool {
-        self.closed[group]
-    }
-
-    pub fn close_those_of(&mut self, track: TrackId) {
-        self.groups_of[track].iter().for_each(|&group| self.closed[group] = true);
-    }
+#[inline]
+fn started_by<'a>(cursor: &'a TrackCursor<'_>, horizon: Option<Nanos>) -> &'a [MemberEvent] {
+    let settled = cursor.settled();
+    &settled[..settled.partition_point(|event| Some(event.span.start) <= horizon)]
 }
 
 #[cfg(test)]
@@ -125,15 +119,17 @@ mod tests {
         let timeline = ExampleJob::new(3).steps(4, |job, _| job.compute(&[1, 2, 3]).all_reduce(&[0, 1, 2], 1));
         for depth in 1..=5 {
             let (mut seen, mut latest) = (Vec::new(), Nanos::MIN);
-            let times = each_batch_of(&timeline, None, depth, |batch| {
+            let mut batches = Batches::of_depth(&timeline, None, depth).unwrap();
+            while batches.advance(|| ()).unwrap() {
+                let batch = Vec::from_iter(timeline.tracks.keys().flat_map(|track| batches.of(track)));
                 assert!(batch.iter().all(|event| event.span.start >= latest));
                 latest = batch.iter().map(|event| event.span.start).fold(latest, Nanos::max);
                 seen.extend(batch.iter().map(|event| (event.span.start.0 / 1_000_000, event.track.0)));
-            });
+            }
             seen.sort_unstable();
             let starts = [1, 2, 3, 5, 6, 7, 9, 10, 11, 13, 14, 15];
             assert_eq!(seen, Vec::from_iter(starts.into_iter().zip([0, 1, 2].repeat(4))));
-            let blocked = times.unwrap().into_iter().map(|times| times.spent[1].blocked);
+            let blocked = batches.into_times().into_iter().map(|times| times.spent[1].blocked);
             assert_eq!(Vec::from_iter(blocked), [3, 2, 1].map(Nanos::millis));
         }
     }

@@ -1,17 +1,16 @@
-//! The one matcher: events that share a queue and a position in it are one collective.
-
-use std::collections::hash_map::Entry;
+//! Hands out a job's collectives, in order.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::accounts::{Bookkeeper, TimeAccounts};
-use super::batches::{OpenGroups, each_booked_batch};
+use super::batches::Batches;
 use super::cursor::MemberEvent;
+use super::matcher::{QueueMatcher, WholeCollective};
 use super::thresholds::MIN_SKEW_TO_DOUBT_RATIO;
 use super::times::RankTimes;
 use crate::analysis::steps;
-use crate::ids::{GroupId, NameId, QueueId, TiVec, TrackId, ti_vec};
+use crate::ids::{GroupId, NameId, TiVec, TrackId};
 use crate::trace::{Op, Timeline, Warning, WarningKind};
 use crate::units::{Nanos, OpKind, Span};
 
@@ -168,104 +167,21 @@ pub fn each_outcome(
     keeper: Option<&Bookkeeper<'_>>,
     mut visit: impl FnMut(MatchOutcome<'_>),
 ) -> Result<TiVec<TrackId, RankTimes>> {
-    let mut matcher = QueueMatcher::new(timeline);
-    let times = each_booked_batch(timeline, keeper, |batch| {
-        for member in batch.iter().filter(|member| member.op(timeline).kind.is_communication()) {
-            if !matcher.add(member) {
-                visit(MatchOutcome::Unmatched(member));
-            }
+    let (mut batches, mut matcher) = (Batches::new(timeline, keeper)?, QueueMatcher::new(timeline));
+    let (mut ids, mut counts) = (0.., FxHashMap::<(NameId, GroupId), u64>::default());
+    let mut hand_out = |matcher: &QueueMatcher<'_>| {
+        matcher.unmatched().into_iter().for_each(|event| visit(MatchOutcome::Unmatched(event)));
+        for (&WholeCollective { group, ref members, earliest, latest, .. }, id) in matcher.whole().zip(&mut ids) {
+            let (op, earliest, latest) = (members[0].op(timeline), &members[earliest], &members[latest]);
+            let count = counts.entry((op.name, group)).or_default();
+            *count += 1;
+            visit(MatchOutcome::Matched(&Collective { id, group, op, index: *count - 1, members, earliest, latest }));
         }
-        matcher.end_records(batch, &mut visit);
-        matcher.hand_out(&mut visit);
-    })?;
-    matcher.open.values().flatten().for_each(|member| visit(MatchOutcome::Unmatched(member)));
-    Ok(times)
-}
-
-struct QueueMatcher<'a> {
-    timeline: &'a Timeline,
-    groups: OpenGroups,
-    group_tracks: TiVec<GroupId, Vec<TrackId>>,
-    has_ended: TiVec<TrackId, bool>,
-    /// The members so far, by queue and position.
-    open: FxHashMap<(QueueId, u32), Vec<MemberEvent>>,
-    /// Each with its last start.
-    complete: Vec<(Option<Nanos>, GroupId, Vec<MemberEvent>)>,
-    next_id: u64,
-    counts: FxHashMap<(NameId, GroupId), u64>,
-    /// Empty lists, kept for their memory.
-    spare: Vec<Vec<MemberEvent>>,
-}
-
-impl<'a> QueueMatcher<'a> {
-    fn new(timeline: &'a Timeline) -> Self {
-        Self {
-            timeline,
-            groups: OpenGroups::new(timeline),
-            group_tracks: timeline.group_tracks(),
-            has_ended: ti_vec![false; timeline.tracks.len()],
-            open: FxHashMap::default(),
-            complete: Vec::new(),
-            next_id: 0,
-            counts: FxHashMap::default(),
-            spare: Vec::new(),
-        }
+    };
+    while batches.advance(|| hand_out(&matcher))? {
+        matcher.add(&batches);
     }
-
-    /// False if it cannot be part of a collective.
-    #[inline]
-    fn add(&mut self, member: &MemberEvent) -> bool {
-        let Some(queue) = member.op(self.timeline).queue else { return false };
-        let group = self.timeline.group_of(queue);
-        match (self.groups.size(group) > 1).then(|| self.open.entry((queue, member.sequence))) {
-            Some(Entry::Occupied(mut members)) => {
-                members.get_mut().push(*member);
-                if members.get().len() == self.groups.size(group) {
-                    let members = members.remove();
-                    self.complete.push((members.iter().map(|member| member.span.start).max(), group, members));
-                }
-            }
-            Some(Entry::Vacant(slot)) if !self.groups.is_closed(group) => {
-                slot.insert(self.spare.pop().unwrap_or_default()).push(*member);
-            }
-            _ => return false,
-        }
-        true
-    }
-
-    /// What lacks a member whose record has ended will never be whole.
-    fn end_records(&mut self, batch: &[MemberEvent], visit: &mut impl FnMut(MatchOutcome<'_>)) {
-        let mut any_ended = false;
-        for member in batch.iter().filter(|member| member.is_last) {
-            self.groups.close_those_of(member.track);
-            (self.has_ended[member.track], any_ended) = (true, true);
-        }
-        if any_ended {
-            let hopeless = self.open.extract_if(|&(queue, _), members| {
-                let tracks = &self.group_tracks[self.timeline.group_of(queue)];
-                let ended = tracks.iter().filter(|&&track| self.has_ended[track]).count();
-                ended > members.iter().filter(|member| self.has_ended[member.track]).count()
-            });
-            hopeless.flat_map(|(_, members)| members).for_each(|member| visit(MatchOutcome::Unmatched(&member)));
-        }
-    }
-
-    fn hand_out(&mut self, visit: &mut impl FnMut(MatchOutcome<'_>)) {
-        self.complete.sort_by_key(|&(start, ..)| start);
-        for (_, group, mut members) in self.complete.drain(..) {
-            members.sort_unstable_by_key(|member| member.track);
-            let (mut earliest, mut latest) = (&members[0], &members[0]);
-            for member in &members {
-                earliest = if member.span.start < earliest.span.start { member } else { earliest };
-                latest = if member.span.start > latest.span.start { member } else { latest };
-            }
-            let op = members[0].op(self.timeline);
-            let count = self.counts.entry((op.name, group)).or_default();
-            let (id, index) = (self.next_id, *count);
-            (self.next_id, *count) = (id + 1, index + 1);
-            visit(MatchOutcome::Matched(&Collective { id, group, op, index, members: &members, earliest, latest }));
-            members.clear();
-            self.spare.push(members);
-        }
-    }
+    matcher.finish();
+    hand_out(&matcher);
+    Ok(batches.into_times())
 }

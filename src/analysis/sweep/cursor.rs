@@ -3,8 +3,6 @@
 //! Communication *blocks* if it ends while no compute runs: the rank had nothing else to do, and
 //! went on because it ended. So does a marked wait. All other time is the rank's own, idle gaps included.
 
-use std::collections::VecDeque;
-
 use anyhow::Result;
 
 use super::accounts::{Booking, Ledger};
@@ -14,6 +12,9 @@ use crate::analysis::steps;
 use crate::ids::{OpId, StreamId, TiVec, TrackId};
 use crate::trace::{Chunks, Event, Op, Timeline, Track};
 use crate::units::{Nanos, OpKind, Span};
+
+/// No more of one track's events are read at once.
+pub const MAX_TRACK_EVENTS: usize = 2048;
 
 /// How far a rank has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,18 +50,27 @@ pub struct MemberEvent {
     pub is_last: bool,
 }
 
+/// Puts all events in one order, by their starts.
+pub type StartOrder = (Nanos, TrackId, u32);
+
 impl MemberEvent {
+    pub fn start_order(&self) -> StartOrder {
+        (self.span.start, self.track, self.operations_before)
+    }
+
     #[inline]
     pub fn op<'a>(&self, timeline: &'a Timeline) -> &'a Op {
         &timeline.tracks[self.track].ops[self.op]
     }
 }
 
-struct PendingEvent {
-    member: MemberEvent,
+/// Communication, or a marked wait, whose end the cursor has not passed.
+struct OpenEvent {
+    span: Span,
     kind: OpKind,
+    /// How many member events came before it. A wait is none.
+    number: Option<usize>,
     placed: bool,
-    ended: bool,
 }
 
 pub struct TrackCursor<'a> {
@@ -73,11 +83,10 @@ pub struct TrackCursor<'a> {
     /// Not kept where compute has a plan to be held against.
     times: Option<RankTimes>,
     pub ledger: Option<Ledger<'a>>,
-    /// In order of start.
-    pending: VecDeque<PendingEvent>,
-    /// Kept back until it is known whether another follows.
-    last: Option<MemberEvent>,
-    open: usize,
+    /// In order of start, but for so many that have been discarded.
+    events: Vec<MemberEvent>,
+    discarded: usize,
+    open: Vec<OpenEvent>,
     boundaries: u32,
     operations: u32,
     latest_start: Nanos,
@@ -95,19 +104,20 @@ pub struct TrackCursor<'a> {
 }
 
 impl<'a> TrackCursor<'a> {
-    pub fn new(timeline: &'a Timeline, id: TrackId) -> Result<Self> {
+    /// It reads up to so many events at a time, compute included.
+    pub fn new(timeline: &'a Timeline, id: TrackId, chunk_events: usize) -> Result<Self> {
         let track = &timeline.tracks[id];
         Ok(Self {
             timeline,
             track,
             id,
-            chunks: Some(track.events.chunks()),
+            chunks: Some(track.events.chunks_of(chunk_events)),
             is_aside: track.side_ops()?,
             times: (!timeline.capabilities.plans_compute()).then(|| RankTimes::new(steps::borders(timeline, track))),
             ledger: None,
-            pending: VecDeque::new(),
-            last: None,
-            open: 0,
+            events: Vec::new(),
+            discarded: 0,
+            open: Vec::new(),
             boundaries: 0,
             operations: 0,
             latest_start: Nanos::MIN,
@@ -123,22 +133,36 @@ impl<'a> TrackCursor<'a> {
         })
     }
 
-    /// Appends some more events, in order of start. False once there are no more to come.
-    pub fn advance(&mut self, out: &mut VecDeque<MemberEvent>) -> Result<bool> {
-        let Some(chunk) = self.chunks.as_mut().and_then(Iterator::next) else {
+    /// Reads some more events. False once there are none.
+    pub fn advance(&mut self) -> Result<bool> {
+        let Some(chunks) = &mut self.chunks else { return Ok(false) };
+        let Some(chunk) = chunks.next() else {
             self.chunks = None;
             self.settle(Nanos::MAX, false);
-            self.hand_out(out);
-            out.extend(self.last.take().map(|last| MemberEvent { is_last: true, ..last }));
+            self.events.last_mut().into_iter().for_each(|last| last.is_last = true);
             self.ledger.take().iter_mut().for_each(Ledger::finish);
             return Ok(false);
         };
-        for event in chunk? {
-            self.add(event);
-            self.hand_out(out);
-        }
-        self.ledger.iter_mut().for_each(Ledger::flush);
+        chunk?.iter().for_each(|&event| self.add(event));
+        self.ledger.iter_mut().for_each(Ledger::flush_ended);
         Ok(true)
+    }
+
+    pub fn has_more(&self) -> bool {
+        self.chunks.is_some()
+    }
+
+    /// The events of which all is known, in order of start. That includes whether another follows.
+    #[inline]
+    pub fn settled(&self) -> &[MemberEvent] {
+        let first_open = self.open.iter().find_map(|open| open.number).map(|number| number - self.discarded);
+        &self.events[..first_open.unwrap_or(self.events.len().saturating_sub(usize::from(self.has_more())))]
+    }
+
+    /// The first so many of those.
+    pub fn discard(&mut self, count: usize) {
+        self.events.drain(..count);
+        self.discarded += count;
     }
 
     /// Once there are no more events.
@@ -149,17 +173,6 @@ impl<'a> TrackCursor<'a> {
     }
 
     #[inline]
-    fn hand_out(&mut self, out: &mut VecDeque<MemberEvent>) {
-        while let Some(&PendingEvent { member, kind, .. }) = self.pending.front().filter(|first| first.ended) {
-            self.pending.pop_front();
-            if kind != OpKind::Wait
-                && let Some(before) = self.last.replace(member)
-            {
-                out.push_back(before);
-            }
-        }
-    }
-
     fn add_compute(&mut self, span: Span, planned: Option<Nanos>) {
         self.settle(span.start, planned.is_none());
         let added = Span { start: span.start.max(self.busy_until), end: span.end.max(self.busy_until) };
@@ -175,6 +188,7 @@ impl<'a> TrackCursor<'a> {
         }
     }
 
+    #[inline]
     fn add(&mut self, event: Event) {
         if self.is_aside.get(event.op) == Some(&true) {
             return;
@@ -192,6 +206,11 @@ impl<'a> TrackCursor<'a> {
         self.latest_end = self.latest_end.max(span.end);
         self.boundaries += u32::from(op.kind == OpKind::Boundary);
         let marks_before = self.times.as_mut().map_or(0, |times| times.borders_before(span.start));
+        let number = (op.kind != OpKind::Wait).then_some(self.discarded + self.events.len());
+        self.open.push(OpenEvent { span, kind: op.kind, number, placed: false });
+        if number.is_none() {
+            return;
+        }
         let computing = span.start < self.busy_until;
         let yet_to_come = if self.times.is_some() { self.busy_until - span.start } else { self.latest_overrun };
         let overrun = if computing { self.overrun - yet_to_come } else { self.overrun };
@@ -210,11 +229,7 @@ impl<'a> TrackCursor<'a> {
             queued_behind: self.queued_behind(span.start, op.stream, computing),
             is_last: false,
         };
-        self.pending.push_back(PendingEvent { member, kind: op.kind, placed: false, ended: false });
-        self.open += 1;
-        if op.kind == OpKind::Wait {
-            return;
-        }
+        self.events.push(member);
         self.operations = self.operations.wrapping_add(1);
         self.times.iter_mut().for_each(|times| times.spent[marks_before].operations += 1);
         match self.stream_ends.iter_mut().find(|(stream, _)| *stream == op.stream) {
@@ -233,46 +248,48 @@ impl<'a> TrackCursor<'a> {
     }
 
     /// Accounts for the time up to `now`, when compute may start early. None has started since the last call.
+    #[inline]
     fn settle(&mut self, now: Nanos, may_be_early: bool) {
-        if self.open == 0 {
-            return;
-        }
-        let mut blocked_until = Nanos::MIN;
-        for PendingEvent { member, kind, placed, ended } in self.pending.iter_mut().filter(|pending| !pending.ended) {
-            let idle_from = member.span.start.max(self.busy_until);
+        let (mut blocked_until, mut kept) = (Nanos::MIN, 0);
+        for at in 0..self.open.len() {
+            let OpenEvent { span, kind, number, placed } = self.open[at];
+            let mut member = number.map(|number| &mut self.events[number - self.discarded]);
+            let idle_from = span.start.max(self.busy_until);
             let blocked_before = self.blocked - blocked_until.since(idle_from);
-            if !std::mem::replace(placed, true) {
+            if let Some(member) = member.as_mut().filter(|_| !placed) {
                 member.began_at.unblocked_time -= blocked_before;
             }
-            if member.span.end > now && !(may_be_early && is_early_start(now.since(idle_from), member.span.end - now)) {
+            if span.end > now && !(may_be_early && is_early_start(now.since(idle_from), span.end - now)) {
+                self.open[kept] = OpenEvent { span, kind, number, placed: true };
+                kept += 1;
                 continue;
             }
-            *ended = true;
-            self.open -= 1;
-            if member.span.start >= self.busy_until || member.span.end - idle_from >= MIN_BLOCKED_TIME {
-                member.blocked_at = Some(Position {
-                    unblocked_time: idle_from - blocked_before,
-                    overrun: self.overrun,
-                    work: self.work,
-                });
+            let blocks = span.start >= self.busy_until || span.end - idle_from >= MIN_BLOCKED_TIME;
+            if blocks {
                 let start = idle_from.max(blocked_until);
-                let added = Span { start, end: member.span.end.max(start) };
+                let added = Span { start, end: span.end.max(start) };
                 self.blocked += added.length();
                 self.times.iter_mut().for_each(|times| times.add_blocked(added));
-                blocked_until = blocked_until.max(member.span.end);
+                blocked_until = blocked_until.max(span.end);
             }
-            let held = Span { start: idle_from.min(now), end: member.span.end.min(now) };
-            let Some(ledger) = &mut self.ledger else {
-                member.held = Span { end: held.end.max(held.start), ..held };
-                continue;
+            let held = Span { start: idle_from.min(now), end: span.end.min(now) };
+            let held = match (&mut self.ledger, kind) {
+                (None, _) => Span { end: held.end.max(held.start), ..held },
+                (Some(ledger), OpKind::Boundary) => {
+                    ledger.pause(span);
+                    Span::default()
+                }
+                _ if !blocks => Span::default(),
+                (Some(ledger), OpKind::Wait) => ledger.book(held, Booking::Wait),
+                (Some(ledger), _) => ledger.book(held, Booking::Transfer),
             };
-            match (*kind, member.blocked_at) {
-                (OpKind::Boundary, _) => ledger.pause(member.span),
-                (_, None) => {}
-                (OpKind::Wait, _) => member.held = ledger.book(held, Booking::Wait),
-                _ => member.held = ledger.book(held, Booking::Transfer),
+            if let Some(member) = member {
+                let position =
+                    Position { unblocked_time: idle_from - blocked_before, overrun: self.overrun, work: self.work };
+                (member.blocked_at, member.held) = (blocks.then_some(position), held);
             }
         }
+        self.open.truncate(kept);
     }
 }
 
@@ -286,7 +303,7 @@ pub fn each_compute(timeline: &Timeline, track: TrackId, mut visit: impl FnMut(&
     let track = &timeline.tracks[track];
     let (is_aside, mut busy_until) = (track.side_ops()?, Nanos::MIN);
     for chunk in track.events.chunks() {
-        for event in chunk? {
+        for event in chunk?.iter() {
             let op = &track.ops[event.op];
             if op.kind == OpKind::Boundary && busy_until > Nanos::MIN {
                 return Ok(());
@@ -303,10 +320,11 @@ pub fn each_compute(timeline: &Timeline, track: TrackId, mut visit: impl FnMut(&
 
 /// Every communication event of one track.
 pub fn each_member_event(timeline: &Timeline, track: TrackId, mut visit: impl FnMut(MemberEvent)) -> Result<()> {
-    let (mut cursor, mut events) = (TrackCursor::new(timeline, track)?, VecDeque::new());
+    let mut cursor = TrackCursor::new(timeline, track, MAX_TRACK_EVENTS)?;
     loop {
-        let more = cursor.advance(&mut events)?;
-        events.drain(..).for_each(&mut visit);
+        let more = cursor.advance()?;
+        cursor.settled().iter().copied().for_each(&mut visit);
+        cursor.discard(cursor.settled().len());
         if !more {
             return Ok(());
         }

@@ -196,7 +196,7 @@ impl<'a> EventLister<'a> {
         loop {
             let Some(&event) = self.ahead.front() else {
                 let Some(chunk) = self.chunks.next() else { return Ok(()) };
-                self.ahead = chunk?.into();
+                self.ahead.extend(chunk?.iter());
                 continue;
             };
             let op = &track.ops[event.op];

@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
+
 use super::search::{FoundInput, without_compression};
 use crate::import::formats::{csv, nsys};
 
@@ -17,10 +19,10 @@ pub fn drop_all(found: &mut Vec<FoundInput>) {
 }
 
 fn drop_repeated_paths(found: &mut Vec<FoundInput>) {
-    let mut seen = HashSet::new();
-    found.retain(|FoundInput { file, .. }| {
-        seen.insert(fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone()))
-    });
+    let real =
+        |FoundInput { file, .. }: &FoundInput| fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
+    let (mut seen, mut paths) = (HashSet::new(), found.par_iter().map(real).collect::<Vec<_>>().into_iter());
+    found.retain(|_| seen.insert(paths.next().map(PathBuf::into_os_string)));
 }
 
 /// `a.json.gz` beside `a.json`.
@@ -32,6 +34,9 @@ fn drop_compressed_copies(found: &mut Vec<FoundInput>) {
 
 /// Files from archives that have the name and the bytes of a loose file, or of one that was unpacked before.
 fn drop_unpacked_copies(found: &mut Vec<FoundInput>) {
+    if !found.iter().any(|found| found.file.is_copy()) {
+        return;
+    }
     let key = |path: &Path| (path.file_name().map(ToOwned::to_owned), path.metadata().map(|file| file.len()).ok());
     let mut kept: HashMap<_, Vec<PathBuf>> = HashMap::new();
     for FoundInput { file, .. } in found.iter().filter(|found| !found.file.is_copy()) {

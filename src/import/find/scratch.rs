@@ -100,7 +100,7 @@ struct CopiedEvents {
 }
 
 impl EventSource for CopiedEvents {
-    fn chunks(&self) -> Chunks<'_> {
-        Box::new(self.source.chunks().map(|chunk| chunk.map_err(|error| self.scratch.renamed_error(error))))
+    fn chunks(&self, most: usize) -> Chunks<'_> {
+        Box::new(self.source.chunks(most).map(|chunk| chunk.map_err(|error| self.scratch.renamed_error(error))))
     }
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
 
 use super::content::{ArchiveKind, Content};
 use super::unpack::{InputFile, Unpacker};
@@ -116,10 +117,11 @@ impl Search {
     }
 
     fn list(&mut self, mut files: Vec<InputFile>) -> Result<FolderListing> {
-        files.sort_by(|a, b| a.name.cmp(&b.name));
+        files.par_sort_by(|a, b| a.name.cmp(&b.name));
+        let content = |file: &InputFile| if file.path.is_file() { Content::of(&file.path) } else { Ok(Content::Other) };
+        let contents: Vec<_> = files.par_iter().map(content).collect();
         let mut listing = FolderListing::default();
-        for file in files {
-            let content = if file.path.is_file() { Content::of(&file.path) } else { Ok(Content::Other) };
+        for (file, content) in files.into_iter().zip(contents) {
             match content.with_context(|| format!("cannot read {}", file.name.display()))? {
                 Content::Input(format) => listing.inputs.push(FoundInput { file, format }),
                 Content::Compressed(format) => listing.compressed.push(FoundInput { file, format }),
@@ -146,9 +148,10 @@ impl FolderListing {
     }
 
     fn drop_other_databases(&mut self) {
-        let is_other =
-            |found: &mut FoundInput| found.format.is(&nsys::EXPORT) && nsys::is_other_database(&found.file.path);
-        self.others.extend(self.inputs.extract_if(.., is_other).map(|found| found.file));
+        let is_other = |found: &FoundInput| found.format.is(&nsys::EXPORT) && nsys::is_other_database(&found.file.path);
+        let (others, inputs): (Vec<_>, _) = std::mem::take(&mut self.inputs).into_par_iter().partition(is_other);
+        self.others.extend(others.into_iter().map(|found| found.file));
+        self.inputs = inputs;
     }
 
     /// What a run writes beside its traces is no surprise.

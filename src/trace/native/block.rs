@@ -1,6 +1,7 @@
 //! The framing: a preamble, then typed and checksummed blocks.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use anyhow::{Context, Result, bail, ensure};
 use integer_encoding::VarInt;
@@ -28,6 +29,11 @@ pub mod kind {
 
 const STORED: u8 = 0;
 const ZSTD: u8 = 1;
+
+thread_local! {
+    /// Making one takes as long as unpacking a small block.
+    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
 
 pub fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
     let mut block = vec![kind];
@@ -62,7 +68,9 @@ pub fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
         [ZSTD, data @ ..] => {
             let size = zstd::zstd_safe::get_frame_content_size(data).ok().flatten().context("it states no size")?;
             ensure!(size <= MAX_BLOCK_BYTES as u64, "it unpacks to {size} bytes, over the limit of {MAX_BLOCK_BYTES}");
-            Ok(zstd::bulk::decompress(data, size as usize)?)
+            let mut unpacked = Vec::with_capacity(size as usize);
+            DECOMPRESSOR.with_borrow_mut(|context| context.decompress_to_buffer(data, &mut unpacked))?;
+            Ok(unpacked)
         }
         _ => bail!("its compression is unknown"),
     }

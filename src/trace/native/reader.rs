@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use integer_encoding::VarInt;
 
 use super::block::{CHECKSUM_BYTES, MAGIC, MAX_BLOCK_BYTES, PREAMBLE_BYTES, VERSION, from_json, kind, take, unframe};
 use super::calls::{self, CallValues};
@@ -176,8 +177,11 @@ impl TraceFile {
     fn add(&mut self, kind: u8, mut body: &[u8], place: BlockLocation) -> Result<()> {
         match kind {
             kind::SEQUENCE => {
-                let sequence: Sequence = from_json(body)?;
+                let mut sequence: Sequence = from_json(body)?;
                 sequence.check(&self.header)?;
+                // Those of all ranks are held at once.
+                sequence.ops.shrink_to_fit();
+                sequence.order.shrink_to_fit();
                 self.sequences.push(sequence);
             }
             kind::TIMES => {
@@ -281,9 +285,9 @@ impl BlockReader {
             if !self.extend(1)? {
                 return Ok(NextBlock::CutShort);
             }
-            match take::<u64>(&mut &self.block[1..]) {
-                Ok(length) if length <= MAX_BLOCK_BYTES as u64 => break length as usize,
-                Err(_) if self.block.len() < 6 => {}
+            match u64::decode_var(&self.block[1..]) {
+                Some((length, _)) if length <= MAX_BLOCK_BYTES as u64 => break length as usize,
+                None if self.block.len() < 6 => {}
                 _ => return Ok(NextBlock::Damaged),
             }
         };

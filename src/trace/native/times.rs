@@ -3,6 +3,8 @@
 //! An operation is expected to start when the last thing it waits for ends, and to last as long as
 //! planned, or else as long as it did the time before.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 
 use super::block::{pack, put, take, unpack};
@@ -13,13 +15,14 @@ use crate::units::{Nanos, OpKind, Span};
 #[derive(PartialEq, Eq, Hash)]
 pub struct Layout {
     slots: Vec<OpSlot>,
-    /// The positions that each slot waits for, end to end.
+    /// The positions that each slot waits for besides its first, end to end.
     waits: Vec<u32>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 struct OpSlot {
-    waits_end: u32,
+    first_wait: Option<u32>,
+    other_waits: Range<u32>,
     planned: Option<Nanos>,
     fused: bool,
     is_compute: bool,
@@ -30,10 +33,12 @@ impl Layout {
         let mut last_on_stream = [None; 256];
         let (mut slots, mut waits) = (Vec::new(), Vec::new());
         for (position, op) in (0u32..).zip(sequence.in_order()) {
-            waits.extend(last_on_stream[usize::from(op.stream)].replace(position));
-            waits.extend(op.after.iter().map(|back| position - back));
-            let is_compute = op.op == OpKind::Compute;
-            slots.push(OpSlot { waits_end: waits.len() as u32, planned: op.planned_ns, fused: op.fused, is_compute });
+            let before = last_on_stream[usize::from(op.stream)].replace(position);
+            let mut awaited = before.into_iter().chain(op.after.iter().map(|back| position - back));
+            let (first_wait, from) = (awaited.next(), waits.len() as u32);
+            waits.extend(awaited);
+            let (other_waits, is_compute) = (from..waits.len() as u32, op.op == OpKind::Compute);
+            slots.push(OpSlot { first_wait, other_waits, planned: op.planned_ns, fused: op.fused, is_compute });
         }
         Self { slots, waits }
     }
@@ -44,17 +49,33 @@ impl Layout {
 
     /// The expected start and length at `position`. `spans` holds this repetition before that
     /// position, and the previous repetition from there on.
-    fn expect(&self, position: usize, begin: Nanos, spans: &[Span]) -> (i64, i64) {
-        let from = position.checked_sub(1).map_or(0, |before| self.slots[before].waits_end);
-        let slot = &self.slots[position];
-        let ends = self.waits[from as usize..slot.waits_end as usize].iter().map(|&at| spans[at as usize].end);
-        (ends.max().unwrap_or(begin).0, slot.planned.map_or(wrapping_length(spans[position]), |planned| planned.0))
+    #[inline(always)]
+    fn expect(&self, slot: &OpSlot, position: usize, begin: Nanos, spans: &[Span]) -> (i64, i64) {
+        let mut start = slot.first_wait.map_or(begin, |at| spans[at as usize].end);
+        for wait in slot.other_waits.clone() {
+            start = start.max(spans[self.waits[wait as usize] as usize].end);
+        }
+        (start.0, slot.planned.map_or(wrapping_length(spans[position]), |planned| planned.0))
     }
 }
 
 /// Differences wrap, so that any pair of 64-bit times survives the round trip.
 fn wrapping_length(span: Span) -> i64 {
     span.end.0.wrapping_sub(span.start.0)
+}
+
+/// As `take`. Nearly all have up to four bytes, and those are read without a branch on how many.
+#[inline(always)]
+fn take_difference(bytes: &mut &[u8]) -> Result<i64> {
+    let word = bytes.first_chunk().map_or(u32::MAX, |&first| u32::from_le_bytes(first));
+    let last_bytes = !word & 0x8080_8080;
+    if last_bytes == 0 {
+        return take(bytes);
+    }
+    *bytes = &bytes[last_bytes.trailing_zeros() as usize / 8 + 1..];
+    let word = word & (last_bytes ^ (last_bytes - 1));
+    let zigzag = i64::from(word & 0x7f | word >> 1 & 0x7f << 7 | word >> 2 & 0x7f << 14 | word >> 3 & 0x7f << 21);
+    Ok(zigzag >> 1 ^ -(zigzag & 1))
 }
 
 /// What a block of timestamps says of itself, uncompressed.
@@ -123,7 +144,7 @@ impl TimesEncoder {
                 continue;
             }
             let span = *given.next().expect("a span for each operation");
-            let (start, length) = layout.expect(position, begin, &self.spans);
+            let (start, length) = layout.expect(slot, position, begin, &self.spans);
             put(&mut self.data, span.start.0.wrapping_sub(start));
             put(&mut self.data, wrapping_length(span).wrapping_sub(length));
             self.spans[position] = span;
@@ -163,6 +184,11 @@ impl<'a> Repetitions<'a> {
         Ok(Self { layout, data: unpack(body)?, read: 0, left: totals.repetitions, spans, last_end: totals.span.start })
     }
 
+    /// Those of the latest iteration.
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
     /// The next iteration's own span, and that of each of its operations.
     pub fn next(&mut self) -> Result<Option<(Span, &[Span])>> {
         let mut data = &self.data[self.read..];
@@ -172,19 +198,43 @@ impl<'a> Repetitions<'a> {
         }
         self.left -= 1;
         let begin = Nanos(self.last_end.0.wrapping_add(take(&mut data)?));
-        self.last_end = begin;
+        let (spans, mut end) = (&mut self.spans[..], begin);
         for (position, slot) in self.layout.slots.iter().enumerate() {
-            self.spans[position] = if slot.fused {
-                self.spans[position - 1]
+            let span = if slot.fused {
+                spans[position - 1]
             } else {
-                let (start, length) = self.layout.expect(position, begin, &self.spans);
-                let start = start.wrapping_add(take(&mut data)?);
-                let length = length.wrapping_add(take(&mut data)?);
+                let (start, length) = self.layout.expect(slot, position, begin, spans);
+                let start = start.wrapping_add(take_difference(&mut data)?);
+                let length = length.wrapping_add(take_difference(&mut data)?);
                 Span { start: Nanos(start), end: Nanos(start.wrapping_add(length)) }
             };
-            self.last_end = self.last_end.max(self.spans[position].end);
+            (spans[position], end) = (span, end.max(span.end));
         }
-        self.read = self.data.len() - data.len();
+        (self.read, self.last_end) = (self.data.len() - data.len(), end);
+        // A sweep holds a block of every rank.
+        if self.read > data.len() / 4 {
+            (self.data, self.read) = (data.to_vec(), 0);
+        }
         Ok(Some((Span { start: begin, end: self.last_end }, &self.spans)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn differences_of_every_length_are_read_back_wherever_the_data_ends() {
+        let near_powers = (0..63).flat_map(|bits| [-1, 0, 1].map(|off| (1i64 << bits) + off));
+        for value in near_powers.flat_map(|value| [value, -value]).chain([i64::MIN, i64::MAX]) {
+            for rest in [&[][..], &[0xff], &[1, 0x80, 0xff, 0]] {
+                let mut bytes = Vec::new();
+                put(&mut bytes, value);
+                assert!(take_difference(&mut &bytes[..bytes.len() - 1]).is_err(), "{value}");
+                bytes.extend(rest);
+                let mut unread = &bytes[..];
+                assert_eq!((take_difference(&mut unread).unwrap(), unread), (value, rest));
+            }
+        }
     }
 }

@@ -1,17 +1,17 @@
 //! Makes tracks, groups and queues of a run's traces.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::events::{self, SequenceLayout, TraceEvents};
 use super::run::{describe, incomplete, missing, open_run};
 use super::track::{self, SharedClocks};
 use super::{products, recorded};
-use crate::ids::{GroupId, NameId, OpId, QueueId, StreamId};
+use crate::ids::{GroupId, NameId, OpId, QueueId, StreamId, TiVec};
 use crate::numbering::Numbering;
 use crate::trace::native::{GroupRecord, Header, Layout, OpRecord, RECORDED, RankHangState, Sequence, TraceFile};
 use crate::trace::network::NETCHECK;
@@ -60,8 +60,15 @@ pub fn load(paths: &[PathBuf]) -> Result<Timeline> {
         return recorded::complete(timeline, &files);
     }
     let mut builder = RunBuilder { timeline, pace, ..RunBuilder::default() };
-    files.into_iter().for_each(|file| builder.add(file));
-    Ok(builder.timeline)
+    let (mut ops, layouts) = (Vec::from_iter(files.iter().map(|file| builder.ops(file))), Mutex::default());
+    let events: Vec<Events> = files.par_iter().zip(&mut ops).map(|(file, ops)| ops.events(file, &layouts)).collect();
+    let (mut timeline, mut clocks) = (builder.timeline, SharedClocks::default());
+    timeline.tracks.reserve_exact(files.len());
+    for ((file, ops), events) in files.into_iter().zip(ops).zip(events) {
+        let clock = clocks.of(&file, &timeline.tracks);
+        timeline.tracks.push(track::of(&file, clock, ops.all, events));
+    }
+    Ok(timeline)
 }
 
 fn hang_states(files: &[TraceFile]) -> Vec<RankHangState> {
@@ -75,33 +82,48 @@ struct RunBuilder {
     timeline: Timeline,
     /// By which planned times are multiplied.
     pace: Option<f64>,
-    groups: HashMap<GroupRecord, GroupId>,
+    groups: FxHashMap<GroupRecord, GroupId>,
     /// By group, stream, and for sends the sender.
-    queues: HashMap<(GroupId, StreamId, Option<Rank>), QueueId>,
-    clocks: SharedClocks,
-    /// The ranks of a stage share theirs.
-    layouts: FxHashMap<Arc<SequenceLayout>, Arc<SequenceLayout>>,
+    queues: FxHashMap<(GroupId, StreamId, Option<Rank>), QueueId>,
+}
+
+struct FileOps {
+    all: TiVec<OpId, Op>,
+    /// For each sequence, those of its records.
+    ids: Vec<Vec<OpId>>,
+}
+
+impl FileOps {
+    /// The ranks of a stage share their `layouts`.
+    fn events(&mut self, file: &TraceFile, layouts: &Mutex<FxHashSet<Arc<SequenceLayout>>>) -> Events {
+        let layout = |(sequence, ids): (&Sequence, Vec<OpId>)| {
+            let order = sequence.order.iter().map(|&op| ids[op as usize]);
+            let own = Arc::new(SequenceLayout::new(Layout::new(sequence), order, &self.all));
+            let mut known = layouts.lock().unwrap_or_else(PoisonError::into_inner);
+            known.get(&own).cloned().unwrap_or_else(|| {
+                known.insert(Arc::clone(&own));
+                own
+            })
+        };
+        let layouts = file.sequences.iter().zip(std::mem::take(&mut self.ids)).map(layout).collect();
+        Events::Streamed(Box::new(TraceEvents { path: file.path.clone(), layouts, blocks: file.blocks.clone() }))
+    }
 }
 
 impl RunBuilder {
-    fn add(&mut self, file: TraceFile) {
-        let TraceFile { path, header, sequences, blocks, .. } = &file;
+    fn ops(&mut self, TraceFile { header, sequences, .. }: &TraceFile) -> FileOps {
         let world = GroupRecord::line("world".to_owned(), Rank::ROOT, 1, header.world_size);
         let mut ops = Numbering::default();
         let name = self.timeline.names.intern(OpKind::Boundary.name());
         let queue = Some(self.queue(world, BOUNDARY_STREAM, None));
         let boundary = ops.number(Op { queue, ..Op::plain(name, OpKind::Boundary, BOUNDARY_STREAM) });
         debug_assert_eq!(boundary, events::BOUNDARY_OP);
-        let mut layouts = Vec::new();
+        let mut ids = Vec::new();
         for sequence in sequences {
-            let ids: Vec<OpId> = sequence.ops.iter().map(|op| ops.number(self.op(header, sequence, op))).collect();
-            let ops = sequence.order.iter().map(|&op| ids[op as usize]).collect();
-            let layout = Arc::new(SequenceLayout { layout: Layout::new(sequence), ops });
-            layouts.push(Arc::clone(self.layouts.entry(Arc::clone(&layout)).or_insert(layout)));
+            ids.push(sequence.ops.iter().map(|op| ops.number(self.op(header, sequence, op))).collect());
         }
-        let events = Events::Streamed(Box::new(TraceEvents::new(path.clone(), layouts, blocks.clone(), &ops.keys)));
-        let clock = self.clocks.of(&file, &self.timeline.tracks);
-        self.timeline.tracks.push(track::of(&file, clock, ops.keys, events));
+        ops.keys.shrink_to_fit();
+        FileOps { all: ops.keys, ids }
     }
 
     fn op(&mut self, header: &Header, sequence: &Sequence, record: &OpRecord) -> Op {

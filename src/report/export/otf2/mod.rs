@@ -111,7 +111,7 @@ impl ArchiveWriter<'_> {
         let track = &self.timeline.tracks[id];
         let (mut rows, mut open, mut pauses) = (StreamRows::default(), Vec::new(), Vec::new());
         for chunk in track.events.chunks() {
-            for event in chunk? {
+            for &event in chunk?.iter() {
                 let (op, span) = (&track.ops[event.op], self.timeline.aligned(track, event.span));
                 let queue = self.matches.queue(id, op, event);
                 let is_wanted =
