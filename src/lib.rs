@@ -10,6 +10,7 @@ mod align;
 mod analysis;
 #[cfg(feature = "mpi_cpu")]
 mod backend;
+mod cleanup;
 mod cli;
 mod energy;
 #[cfg(feature = "mpi_cpu")]
@@ -18,10 +19,12 @@ mod executor;
 mod fabric;
 mod ids;
 mod import;
+mod interrupt;
 mod layouts;
 mod load;
 mod numbering;
 mod program;
+mod progress;
 #[cfg(feature = "mpi_cpu")]
 mod proxy;
 #[cfg(feature = "python")]
@@ -37,6 +40,7 @@ mod stats;
 mod text;
 mod trace;
 mod units;
+mod whole;
 mod workload;
 
 #[doc(hidden)]

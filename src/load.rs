@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::align::align;
 use crate::import::{Imported, Inputs};
+use crate::progress;
 use crate::trace::{RunInfo, Timeline};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -23,9 +24,13 @@ pub fn timeline_at(paths: &[PathBuf], kernels: Option<&Path>, clock: ClockChoice
 
 pub fn timeline(inputs: &Inputs, clock: ClockChoice) -> Result<Timeline> {
     let mut timeline = match inputs.read()? {
-        Imported::Unmatched(recording) => align(recording)?,
+        Imported::Unmatched(recording) => {
+            progress::stage("Matching collectives and aligning clocks");
+            align(recording)?
+        }
         Imported::Matched(timeline) => timeline,
     };
+    progress::stage("Analyzing");
     if clock == ClockChoice::Recorded {
         timeline.tracks.iter_mut().for_each(|track| track.clock = track.clock.unapplied());
     }

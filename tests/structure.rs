@@ -9,7 +9,8 @@ use syn::visit::{self, Visit};
 type Module = Vec<String>;
 
 /// What every folder may import.
-const SHARED: [&str; 6] = ["ids", "numbering", "sets", "stats", "text", "units"];
+const SHARED: [&str; 10] =
+    ["cleanup", "ids", "interrupt", "numbering", "progress", "sets", "stats", "text", "units", "whole"];
 
 /// What else each may.
 const LAYERS: [(&str, &[&str]); 19] = [

@@ -11,9 +11,9 @@ use super::require;
 use super::run::ComputeKind;
 use crate::backend::World;
 use crate::program::Injection;
-use crate::proxy;
 use crate::results::Job;
 use crate::units::Rank;
+use crate::{interrupt, proxy};
 
 /// Sends a real job's traffic again, from its profile, with compute emulated
 #[derive(Parser, Debug)]
@@ -49,7 +49,8 @@ pub fn main() -> ExitCode {
 impl ReplayProxyArgs {
     fn job(&self, world: &World) -> Result<Box<Job>> {
         // Only rank 0 reads the profile, so it need not be on the other hosts.
-        let read = world.is_root().then(|| self.replay.read().map_err(|error| format!("{error:#}")));
+        let read = || interrupt::watch().and_then(|()| self.replay.read());
+        let read = world.is_root().then(|| read().map_err(|error| format!("{error:#}")));
         let read =
             world.broadcast(Rank::ROOT, &read).expect("rank 0 sends what it read").map_err(|why| anyhow!(why))?;
         let run = &self.launch.run;

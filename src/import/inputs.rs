@@ -11,6 +11,7 @@ use super::format::{Importer, ProfileImporter};
 use super::formats::{csv, native};
 use super::kernels::{KernelList, waits};
 use super::profile::drop_silent_tracks;
+use crate::progress;
 use crate::text::path_list;
 use crate::trace::labelled::LabelledFile;
 use crate::trace::summary::Summary;
@@ -42,6 +43,7 @@ impl Inputs {
     }
 
     pub fn read(&self) -> Result<Imported> {
+        progress::stage("Reading files");
         Ok(match self.found.format.importer {
             Importer::Unmatched(import) => {
                 Imported::Unmatched(self.found.scratch.renamed_recording(self.in_users_terms(self.recording(import))?))

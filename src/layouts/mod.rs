@@ -12,6 +12,7 @@ use self::candidates::{LayoutDegrees, LayoutVariant};
 pub use self::estimate::IterationSplit;
 use self::transfers::TransferTable;
 use crate::program::ProgramSource;
+use crate::progress;
 use crate::simulate::{self, Network};
 use crate::units::Rank;
 use crate::workload::Workload;
@@ -48,8 +49,10 @@ impl LayoutSearch<'_> {
     pub fn ranked(&self, network: &Network, simulated: Option<usize>) -> Result<Vec<TimedLayout>> {
         let transfers = TransferTable::new(network, self.space.ranks);
         let all = self.space.degrees().into_par_iter().with_max_len(1);
-        let mut timed: Vec<TimedLayout> =
-            all.filter_map(|degrees| self.fastest(degrees, &transfers).transpose()).collect::<Result<_>>()?;
+        progress::counted_stage("Estimating layouts", all.len() as u64);
+        let estimated = all.map(|degrees| self.fastest(degrees, &transfers)).inspect(|_| progress::advance(1));
+        let mut timed: Vec<TimedLayout> = estimated.filter_map(Result::transpose).collect::<Result<_>>()?;
+        progress::stage("Simulating the fastest layouts");
         let mut instructions = 0;
         loop {
             // One that proves slower than its estimate makes way for another.

@@ -10,6 +10,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::backend::process::NO_PANIC;
+use crate::interrupt;
 use crate::results::folder::trace_path;
 use crate::results::summary::SummaryBuilder;
 use crate::trace::native::{LastState, Writer, tail};
@@ -49,6 +50,7 @@ impl RunRecorder {
         let records = Mutex::new(RunRecords { trace, failure: None, summary, is_hung: false });
         let recorder = Arc::new(Self { folder, records, stop: AtomicBool::new(false) });
         let signals = Signals::new([SIGINT, SIGTERM]).context("cannot listen for signals")?;
+        interrupt::hand_over();
         // Once this signal is handled, a write beyond `ulimit -f` fails as on a full disk, and does not kill.
         signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot listen for signals")?;
         let shared = Arc::clone(&recorder);

@@ -132,7 +132,8 @@ impl Proxy<'_> {
         summary.run = world.broadcast(Rank::ROOT, &summary.run);
 
         let (out, header) = (self.claim_folder(&summary)?, self.trace_header(&summary, prepared));
-        let open = || folder::open_trace(&out, &header, gpu.as_ref(), &schedule.program);
+        let open =
+            || folder::create(&out).and_then(|()| folder::open_trace(&out, &header, gpu.as_ref(), &schedule.program));
         let trace = agree(world, (!settings.no_trace).then(open).transpose())?;
         if world.is_root() {
             console::heading(world, job, settings, &summary, machine, gpu.as_ref(), &out);

@@ -1,13 +1,14 @@
 //! A plan on disk.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use super::plan::Plan;
 use crate::text::{decode, first_json_key, read_text};
+use crate::whole;
 
 /// Its first key lies within so many bytes.
 const START_BYTES: u64 = 256;
@@ -43,17 +44,13 @@ impl Plan {
 
     /// Only an earlier plan is replaced, and only by a whole one.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let is_free = path.metadata().map_or(true, |found| found.is_file() && found.len() == 0);
+        let is_free =
+            whole::is_stream(path) || path.metadata().map_or(true, |found| found.is_file() && found.len() == 0);
         ensure!(is_free || Self::is_at(path), "{} exists and is no plan; give --save another name", path.display());
-        let write = || -> Result<()> {
-            let folder = path.parent().unwrap_or(path);
-            let file = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft))?;
-            let mut out = BufWriter::new(file.as_file());
-            serde_json::to_writer(&mut out, self)?;
-            writeln!(out)?;
-            out.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?;
-            Ok(file.persist(path).map(drop)?)
-        };
-        write().with_context(|| format!("cannot write {} (give --save another name)", path.display()))
+        let written = whole::write_file(path, |out| {
+            serde_json::to_writer(&mut *out, self)?;
+            Ok(writeln!(out)?)
+        });
+        written.with_context(|| format!("cannot write {} (give --save another name)", path.display()))
     }
 }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail};
 
 use super::sequence::sequence_of;
+use crate::cleanup::Temporary;
 use crate::program::Program;
 use crate::trace::native::{GpuRecord, Header, Writer};
 use crate::trace::summary::Summary;
@@ -49,8 +50,20 @@ pub fn create(folder: &Path) -> Result<()> {
 /// Writes the first summary. Of two runs that start in the same folder at once, one fails here.
 pub fn claim(folder: &Path, summary: &Summary) -> Result<()> {
     create(folder)?;
-    std::fs::File::create_new(folder.join(Summary::FILE)).with_context(|| unusable(folder))?;
+    create_summary(folder)?;
     summary.save(folder)
+}
+
+/// As `claim`, for a run that is of no use unless it is whole. The summary is empty, and goes if it stays so.
+pub fn reserve(folder: &Path) -> Result<impl Sized> {
+    let made = Temporary::unless_filled(folder).with_context(|| unusable(folder))?;
+    let remove_if_empty = |file: &Path| if file.metadata()?.len() == 0 { std::fs::remove_file(file) } else { Ok(()) };
+    Ok((Temporary::new(|| create_summary(folder), remove_if_empty)?, made))
+}
+
+fn create_summary(folder: &Path) -> Result<PathBuf> {
+    let path = folder.join(Summary::FILE);
+    std::fs::File::create_new(&path).with_context(|| unusable(folder)).map(|_| path)
 }
 
 /// Ranks are padded to one width, so that a listing shows them in order.
@@ -59,9 +72,8 @@ pub fn trace_path(folder: &Path, rank: Rank, world_size: u32) -> PathBuf {
     folder.join(format!("rank-{:0width$}.trace", rank.0))
 }
 
-/// A rank's trace, on disk up to its first iteration.
+/// A rank's trace, on disk up to its first iteration. `folder` exists.
 pub fn open_trace(folder: &Path, header: &Header, gpu: Option<&GpuRecord>, program: &Program) -> Result<Writer> {
-    create(folder)?;
     let sequence = sequence_of(program);
     let mut writer = Writer::create(&trace_path(folder, header.rank, header.world_size), header, sequence.version())?;
     gpu.map_or(Ok(()), |gpu| writer.gpu(gpu))?;

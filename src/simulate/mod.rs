@@ -15,7 +15,7 @@ mod template;
 use std::hash::BuildHasher;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 use serde_json::json;
@@ -33,6 +33,7 @@ use crate::trace::Warning;
 use crate::trace::native::{Header, Writer};
 use crate::trace::summary::Summary;
 use crate::units::{Nanos, Rank};
+use crate::{progress, whole};
 
 /// Fewer ranks than this are not worth another thread.
 const RANKS_PER_TASK: usize = 32;
@@ -72,6 +73,10 @@ pub fn iteration_time(source: &dyn ProgramSource, network: &Network) -> Result<N
 
 fn first_iteration(programs: Vec<RankProgram>, network: &Network, injections: &Injections) -> Result<Nanos> {
     Engine::new(programs, network, injections, None).iterate(Nanos::ZERO, 0)
+}
+
+fn millis(time: Nanos) -> u64 {
+    time.to_duration().as_millis() as u64
 }
 
 /// Equal settings give equal traces, so they name the run.
@@ -130,9 +135,18 @@ impl Simulation<'_> {
         summary.hosts = (0..hosts).map(|host| format!("host{host}")).collect();
         summary.bubble_ns = bubble(&self.job.source)?;
         folder::check_unused(out)?;
-        folder::claim(out, &summary)?;
+        let _reserved = folder::reserve(out)?;
+        let traced = (0..summary.world_size).filter(|_| self.traced);
+        let traces = traced.map(|rank| folder::trace_path(Path::new(""), Rank(rank), summary.world_size).into());
+        let names = Vec::from_iter(traces.chain([Summary::FILE.into()]));
+        whole::write_files(out, &names, |drafts| self.fill(summary, whole::folder_of(&drafts[0])))
+            .with_context(|| format!("cannot simulate into {}", out.display()))
+    }
 
+    fn fill(&self, summary: Summary, out: &Path) -> Result<Summary> {
+        progress::counted_stage("Planning ranks", summary.world_size.into());
         let (programs, mut traces) = self.prepare(&summary, out)?;
+        self.begin_progress();
         let mut engine = self.engine(programs);
         let mut builder = SummaryBuilder::new(summary, &self.program(Rank::ROOT, 0), usize::MAX);
         let (mut begin, mut done) = (Nanos::ZERO, 0);
@@ -146,14 +160,23 @@ impl Simulation<'_> {
             let ranks = traces.par_iter_mut().zip(engine.spans()).with_min_len(RANKS_PER_TASK);
             ranks.try_for_each(|(trace, spans)| trace.iteration(begin, spans))?;
             builder.add(end - begin, engine.shortest());
+            progress::advance(if self.min_time > Nanos::ZERO { millis(end) - millis(begin) } else { 1 });
             (begin, done) = (end, done + 1);
         }
+        progress::stage("Writing");
         traces.par_iter_mut().try_for_each(|trace| trace.finish(true))?;
         traces.par_iter().try_for_each(Writer::sync)?;
         builder.summary_mut().prediction = Some(accuracy::prediction(self.network, engine.totals()));
         let summary = builder.summary(true);
         summary.save(out)?;
         Ok(summary)
+    }
+
+    fn begin_progress(&self) {
+        match self.min_time > Nanos::ZERO {
+            true => progress::counted_stage("Simulating milliseconds", millis(self.min_time)),
+            false => progress::counted_stage("Simulating iterations", self.runs),
+        }
     }
 
     fn engine(&self, programs: Vec<RankProgram>) -> Engine<'_> {
@@ -173,6 +196,7 @@ impl Simulation<'_> {
             let open = || folder::open_trace(out, &self.header(summary, rank), None, &program);
             let mut trace = self.traced.then(open).transpose()?;
             trace.iter_mut().for_each(|trace| trace.become_one_of_many(|layout| layouts.share(layout)));
+            progress::advance(1);
             Ok((RankProgram::new(rank, &program, &templates), trace))
         });
         let (programs, traces): (Vec<_>, Vec<_>) = prepared.collect::<Result<_>>()?;

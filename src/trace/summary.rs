@@ -3,7 +3,6 @@
 //! A field that is added needs `#[serde(default)]`, so that earlier summaries still open.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
@@ -17,6 +16,7 @@ use super::warning::{Warning, WarningKind};
 use crate::stats::{QuantileMethod, quantile_by};
 use crate::text::read_text;
 use crate::units::{Dtype, Nanos, OpKind, Rank};
+use crate::whole;
 
 /// Beside the summary: the hang dump of a job that hung.
 pub const HANG_FILE: &str = "hang.txt";
@@ -236,17 +236,9 @@ impl Summary {
         read().with_context(|| format!("cannot use {}", path.display()))
     }
 
-    /// Replaces the file in one step, so that a reader never finds half of it.
     pub fn save(&self, folder: &Path) -> Result<()> {
-        let (path, draft) = (folder.join(Self::FILE), folder.join(".summary.json.new"));
-        let json = serde_json::to_string_pretty(self)? + "\n";
-        let written = File::create(&draft).and_then(|mut file| {
-            file.write_all(json.as_bytes())?;
-            file.sync_data()?;
-            std::fs::rename(&draft, &path)
-        });
-        written
-            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
+        let path = folder.join(Self::FILE);
+        whole::write_file(&path, |out| Ok(out.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())?))
             .with_context(|| format!("cannot write {} (free some space, or choose another --out)", path.display()))
     }
 }

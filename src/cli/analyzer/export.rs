@@ -12,13 +12,13 @@ use super::period::PeriodFlags;
 use crate::analysis::windows::measured;
 use crate::analysis::{self, Options};
 use crate::cli::usage;
-use crate::import;
 use crate::replay::{Plan, Replay};
 use crate::report::export::{ChakraExport, Destination, ExportFormat, ExportPlan};
 use crate::report::tables::{ExportedRun, Table};
 use crate::text::printable;
 use crate::trace::summary::Summary;
 use crate::units::Span;
+use crate::{import, whole};
 
 /// Write events and matched collectives for other tools, on one aligned clock
 #[derive(clap::Args)]
@@ -68,7 +68,7 @@ fn check_flags(args: &Args) -> Result<()> {
         return Err(usage("--format chakra writes one typical step; leave --from and --to out"));
     }
     if args.out == Path::new("-") {
-        return Err(usage("an export cannot go to standard output; give -o a name"));
+        return Err(usage("give -o a name, or /dev/stdout to send one file to standard output"));
     }
     Ok(())
 }
@@ -82,7 +82,7 @@ fn spare_inputs(destination: &Destination, inputs: &[PathBuf]) -> Result<()> {
             .canonicalize()
             .is_ok_and(|own| own.ancestors().take(2).any(|path| inputs.iter().any(|input| input == path)))
     };
-    for target in destination.targets().filter(|target| target.is_file()) {
+    for target in destination.targets().filter(|target| target.is_file() && !whole::is_stream(target)) {
         if import::is_our_otf2(&target) && !is_read(&target) {
             continue;
         }
@@ -97,7 +97,9 @@ fn spare_inputs(destination: &Destination, inputs: &[PathBuf]) -> Result<()> {
 
 pub fn run(args: &Args) -> Result<()> {
     check_flags(args)?;
-    let paths = if args.format == ExportFormat::Chakra { export_step(args)? } else { export_events(args)? };
+    let mut paths = if args.format == ExportFormat::Chakra { export_step(args)? } else { export_events(args)? };
+    // On standard output, a name would become part of the export.
+    paths.retain(|path| !whole::is_stream(path));
     output::print(|out| paths.iter().try_for_each(|path| writeln!(out, "{}", printable(&path.to_string_lossy()))))
 }
 

@@ -21,7 +21,10 @@ mod windows;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::{interrupt, progress};
 
 /// Finds which rank is holding a training job up, and what that costs.
 #[derive(Parser)]
@@ -66,7 +69,24 @@ enum AnalyzerCommand {
 pub fn main() -> ExitCode {
     completions::answer_shell(Cli::command);
     let cli = Cli::try_parse().unwrap_or_else(|error| super::with_better_tip(error).exit());
-    let done = match cli.command {
+    let done = run(cli.command);
+    progress::end();
+    let Err(error) = done else { return ExitCode::SUCCESS };
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        usage.exit();
+    }
+    output::note_error("error", &error);
+    ExitCode::FAILURE
+}
+
+fn run(command: AnalyzerCommand) -> Result<()> {
+    // The terminal and the signals belong to a program that is recorded.
+    if !matches!(command, AnalyzerCommand::Record(_)) {
+        interrupt::watch()?;
+        progress::show();
+        progress::stage("Preparing");
+    }
+    match command {
         AnalyzerCommand::Analyze(args) => analyze::run(&args),
         AnalyzerCommand::Windows(args) => windows::run(&args),
         AnalyzerCommand::Energy(args) => energy::run(&args),
@@ -80,11 +100,5 @@ pub fn main() -> ExitCode {
         AnalyzerCommand::Layouts(args) => layouts::run(&args),
         AnalyzerCommand::Record(args) => record::run(&args),
         AnalyzerCommand::Completions(args) => completions::run(&args),
-    };
-    let Err(error) = done else { return ExitCode::SUCCESS };
-    if let Some(usage) = error.downcast_ref::<clap::Error>() {
-        usage.exit();
     }
-    output::note_error("error", &error);
-    ExitCode::FAILURE
 }

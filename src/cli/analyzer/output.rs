@@ -6,11 +6,13 @@ use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+use crate::progress;
 use crate::text::printable;
 use crate::trace::Warning;
 
 /// A reader that stops early, as `head` does, is no failure.
 pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> Result<()> {
+    progress::end();
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -26,6 +28,7 @@ pub fn print_json(document: &impl Serialize) -> Result<()> {
 }
 
 pub fn note(line: impl Display) {
+    let _hidden = progress::hidden();
     // With standard error gone, there is nowhere left to complain.
     let _ = writeln!(io::stderr(), "{line}");
 }

@@ -1,6 +1,6 @@
 //! `skewbench report`.
 
-use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +18,7 @@ use crate::report::html::{self, JobContents, PageSource};
 use crate::text::{printable, quoted};
 use crate::trace::Timeline;
 use crate::units::{Bytes, Nanos, Rank, Span};
+use crate::whole;
 
 const DEFAULT_TOP: usize = 10;
 const DEFAULT_DETAIL: u64 = 300_000;
@@ -85,7 +86,7 @@ pub fn run(args: &Args) -> Result<()> {
     let unwritable = || format!("cannot write {}", args.out.display());
     html::check_destination(&args.out).with_context(unwritable)?;
     let page = page(args, window)?;
-    fs::write(&args.out, &page).with_context(unwritable)?;
+    whole::write_file(&args.out, |out| Ok(out.write_all(page.as_bytes())?)).with_context(unwritable)?;
     output::note(format_args!("Wrote {} ({})", printable(&args.out.to_string_lossy()), Bytes(page.len() as u64)));
     Ok(())
 }

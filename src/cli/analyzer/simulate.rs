@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::job::{CheckedJob, JobArgs, check_size, hide_run_flags};
 use super::output;
+use crate::cleanup::Temporary;
 use crate::cli::run::{ComputeKind, USUAL_BUFFER_MB};
 use crate::cli::usage;
 use crate::cli::values::{flag_map, number_within};
@@ -129,9 +130,16 @@ pub fn run(args: &Args) -> Result<()> {
         traced: !run.no_trace,
     };
     simulation.check()?;
-    let out = run.out.clone().map_or_else(|| folder::create_default(args.job.mode.name()), Ok)?;
-    let summary = simulation.run(&out)?;
-    print_results(job, (!is_recorded).then_some(&network), &summary, &out)
+    let default;
+    let out = match &run.out {
+        Some(out) => out,
+        None => {
+            default = Temporary::new(|| folder::create_default(args.job.mode.name()), |out| std::fs::remove_dir(out))?;
+            default.path()
+        }
+    };
+    let summary = simulation.run(out)?;
+    print_results(job, (!is_recorded).then_some(&network), &summary, out)
 }
 
 fn print_results(job: &Job, network: Option<&Network>, summary: &Summary, out: &Path) -> Result<()> {

@@ -17,6 +17,7 @@ use self::scratch::Scratch;
 use self::search::{FoundInput, Search, SkippedFiles};
 use super::format::InputFormat;
 use super::formats::native;
+use crate::progress;
 use crate::text::path_list;
 use crate::trace::summary::Summary;
 use crate::trace::{Caveats, Omission, WarningKind};
@@ -33,6 +34,7 @@ pub struct Selection {
 }
 
 pub fn select(paths: &[PathBuf]) -> Result<Selection> {
+    progress::stage("Finding and unpacking files");
     let (mut search, mut found) = (Search::default(), Vec::new());
     for path in paths {
         found.extend(search.inputs_at(path)?);

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
-use tempfile::TempDir;
 
+use crate::cleanup::Temporary;
 use crate::trace::{Chunks, EventSource, Events, Recording, Timeline, Warning};
 
 /// Copy number N of `job.zip/node0/a.json` is `N/a.json`, so no path in an archive decides where it is written.
 #[derive(Default)]
 pub struct Scratch {
     /// Made for the first copy, and removed with all that it holds.
-    root: Option<TempDir>,
+    root: Option<Temporary>,
     /// For each copy, the folder that the user knows it to be in.
     origins: Vec<PathBuf>,
 }
@@ -23,9 +23,7 @@ impl Scratch {
     pub fn create(&mut self, name: &Path) -> Result<(File, PathBuf)> {
         let root = match &mut self.root {
             Some(root) => root,
-            none => {
-                none.insert(TempDir::with_prefix("skewbench-").context("cannot make a temporary folder; set TMPDIR")?)
-            }
+            none => none.insert(Temporary::folder().context("cannot make a temporary folder; set TMPDIR")?),
         };
         let folder = root.path().join(self.origins.len().to_string());
         let path = folder.join(name.file_name().unwrap_or("unnamed".as_ref()));
@@ -45,7 +43,7 @@ impl Scratch {
     }
 
     fn name_of(&self, path: &Path) -> Option<PathBuf> {
-        let number = path.parent()?.strip_prefix(self.root.as_ref()?).ok()?;
+        let number = path.parent()?.strip_prefix(self.root.as_ref()?.path()).ok()?;
         Some(self.origins.get(number.to_str()?.parse::<usize>().ok()?)?.join(path.file_name()?))
     }
 

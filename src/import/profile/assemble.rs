@@ -13,6 +13,7 @@ use super::order;
 use super::record::{DeviceRecord, Kernel, Profile};
 use crate::ids::{ClockId, CommunicatorId};
 use crate::numbering::Numbering;
+use crate::progress;
 use crate::text::{counted, path_list, some_of};
 use crate::trace::{
     Capabilities, Clock, Communicator, HostSpan, HostSpans, Op, OpMetadata, RecordedTrack, Recording, Warning,
@@ -21,8 +22,9 @@ use crate::trace::{
 use crate::units::Rank;
 
 pub fn read_each<T: Send>(files: &[PathBuf], read: fn(&Path) -> Result<T>) -> Result<Vec<T>> {
-    let profiles: Vec<Result<T>> =
-        files.par_iter().map(|file| read(file).with_context(|| format!("cannot use {}", file.display()))).collect();
+    progress::counted_stage("Reading files", files.len() as u64);
+    let read = |file: &PathBuf| read(file).with_context(|| format!("cannot use {}", file.display()));
+    let profiles: Vec<Result<T>> = files.par_iter().map(read).inspect(|_| progress::advance(1)).collect();
     profiles.into_iter().collect()
 }
 

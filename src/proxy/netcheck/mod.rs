@@ -10,6 +10,7 @@ mod sweep;
 mod transfers;
 mod unreachable;
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
@@ -32,6 +33,7 @@ use crate::trace::network::{NETWORK_FILE, NetworkSummary, NetworkVerdict};
 use crate::trace::summary::Summary;
 use crate::trace::{Warning, WarningKind};
 use crate::units::Rank;
+use crate::whole;
 
 /// `request` is what the flags ask for, or what is wrong with them.
 pub fn main(request: Result<CheckRequest>) -> ExitCode {
@@ -111,7 +113,8 @@ fn conclude(summary: &Summary, fitted: Option<Network>, folder: &std::path::Path
     console::result(&format!("\n{}", report::network::text(network)));
     if let Some(fitted) = fitted {
         let path = folder.join(NETWORK_FILE);
-        std::fs::write(&path, toml::to_string(&fitted)?).with_context(|| format!("cannot write {}", path.display()))?;
+        whole::write_file(&path, |out| Ok(out.write_all(toml::to_string(&fitted)?.as_bytes())?))
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     anyhow::ensure!(summary.complete, "stopped before the end; what was measured is in {}", folder.display());
     anyhow::ensure!(network.verdict != NetworkVerdict::Faulty, "{}", report::network::headline(network));

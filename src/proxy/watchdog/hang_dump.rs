@@ -43,6 +43,7 @@ impl HangContext {
         }
         let path = self.path(self.header.rank);
         if !path.exists() {
+            folder::create(self.recorder.folder())?;
             folder::open_trace(self.recorder.folder(), &self.header, None, &self.schedule.program)?;
         }
         tail::append_state(&path, state)

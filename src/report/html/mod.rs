@@ -24,6 +24,7 @@ pub use self::summary::PageSource;
 use crate::text::printable;
 use crate::trace::network::NetworkSummary;
 use crate::trace::summary::Summary;
+use crate::whole;
 
 /// How every page begins.
 const DOCTYPE: &str = "<!doctype html>";
@@ -73,7 +74,7 @@ pub fn check_destination(path: &Path) -> Result<()> {
     if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
         ensure!(folder.is_dir(), "there is no folder {}; create it first", folder.display());
     }
-    if path.is_file() {
+    if path.is_file() && !whole::is_stream(path) {
         let mut head = Vec::new();
         File::open(path)?.take(DOCTYPE.len() as u64).read_to_end(&mut head)?;
         let is_page = head.is_empty() || head.eq_ignore_ascii_case(DOCTYPE.as_bytes());

@@ -1,12 +1,16 @@
 //! Two files for each rail, with the names and columns that the Opus study's scripts use.
 
+use std::ffi::OsString;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::analysis::windows::{Circuit, Rails, Window};
+use crate::analysis::windows::{Circuit, Rail, Rails, Window};
+use crate::cleanup::Temporary;
 use crate::text::{cell, counted, printable, some_of};
 use crate::units::{Nanos, Span};
+use crate::whole;
 
 const CIRCUITS: &str = "circuit.csv";
 const CIRCUIT_COLUMNS: &str =
@@ -16,14 +20,18 @@ const WINDOW_COLUMNS: &str = "window_type,wind_start_ts,wind_end_ts,wind_duratio
 
 /// Returns what to tell the user.
 pub fn write(folder: &Path, found: &Rails) -> Result<Vec<String>> {
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot create the folder {}", folder.display()))?;
-    let mut written = Vec::new();
-    for rail in &found.rails {
-        let files = [CIRCUITS, WINDOWS].map(|ending| folder.join(format!("rail{}_{ending}", rail.number)));
-        write_table(&files[0], CIRCUIT_COLUMNS, rail.circuits.iter().map(circuit_row))?;
-        write_table(&files[1], WINDOW_COLUMNS, rail.windows.iter().map(window_row))?;
-        written.extend(files);
-    }
+    let _made =
+        Temporary::unless_filled(folder).with_context(|| format!("cannot create the folder {}", folder.display()))?;
+    let files =
+        found.rails.iter().flat_map(|rail| [CIRCUITS, WINDOWS].map(|ending| format!("rail{}_{ending}", rail.number)));
+    let files = Vec::from_iter(files.map(OsString::from));
+    let write_rail = |(rail, drafts): (&Rail, &[PathBuf])| {
+        write_table(&drafts[0], CIRCUIT_COLUMNS, rail.circuits.iter().map(circuit_row))?;
+        write_table(&drafts[1], WINDOW_COLUMNS, rail.windows.iter().map(window_row))
+    };
+    whole::write_files(folder, &files, |drafts| found.rails.iter().zip(drafts.chunks(2)).try_for_each(write_rail))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
+    let written = Vec::from_iter(files.iter().map(|name| folder.join(name)));
     let names = |files: &[PathBuf]| some_of(files.iter().filter_map(|file| Some(file.file_name()?.display())));
     let place = printable(&folder.to_string_lossy()).into_owned();
     let (first, others) = written.split_at(written.len().min(2));
@@ -64,10 +72,10 @@ fn is_of_a_rail(path: &Path) -> bool {
 }
 
 fn write_table<const N: usize>(path: &Path, header: &str, mut rows: impl Iterator<Item = [String; N]>) -> Result<()> {
-    let written = csv::Writer::from_path(path).and_then(|mut writer| {
-        writer.write_record(header.split(','))?;
-        rows.try_for_each(|row| writer.write_record(row))?;
-        Ok(writer.flush()?)
-    });
-    written.with_context(|| format!("cannot write {}", path.display()))
+    let file = File::create_new(path)?;
+    let mut writer = csv::Writer::from_writer(&file);
+    writer.write_record(header.split(','))?;
+    rows.try_for_each(|row| writer.write_record(row))?;
+    writer.flush()?;
+    Ok(file.sync_all()?)
 }

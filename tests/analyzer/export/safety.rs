@@ -4,17 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::{export, pipeline, sorted};
-use crate::support::Outcome;
-
-/// Every name and content under `folder`.
-fn contents(folder: &Path) -> Vec<(String, Vec<u8>)> {
-    let entry = |path: &Path| match path.is_dir() {
-        true => [vec![(path.display().to_string(), Vec::new())], contents(path)].concat(),
-        false => vec![(path.display().to_string(), fs::read(path).unwrap())],
-    };
-    sorted(fs::read_dir(folder).unwrap().flat_map(|found| entry(&found.unwrap().path())))
-}
+use super::{export, pipeline};
+use crate::support::{Outcome, contents};
 
 #[test]
 fn no_input_is_overwritten() {

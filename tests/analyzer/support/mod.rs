@@ -61,6 +61,17 @@ pub fn analysis(path: impl AsRef<OsStr>, flags: &[&str]) -> Value {
     serde_json::from_str(&analyze(path, &[flags, &["--json"]].concat()).text()).unwrap()
 }
 
+/// Every name and content under `folder`.
+pub fn contents(folder: &Path) -> Vec<(String, Vec<u8>)> {
+    let entry = |path: &Path| match path.is_dir() {
+        true => [vec![(path.display().to_string(), Vec::new())], contents(path)].concat(),
+        false => vec![(path.display().to_string(), std::fs::read(path).unwrap())],
+    };
+    let mut all = Vec::from_iter(folder.read_dir().unwrap().flat_map(|found| entry(&found.unwrap().path())));
+    all.sort();
+    all
+}
+
 /// One field of every element of a JSON list.
 pub fn column(list: &Value, field: &str) -> Value {
     list.as_array().unwrap().iter().map(|element| element[field].clone()).collect()

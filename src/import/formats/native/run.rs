@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
+use crate::progress;
 use crate::text::counted;
 use crate::trace::native::{Header, RECORDED, TraceFile};
 use crate::trace::network::NETCHECK;
@@ -25,7 +26,8 @@ pub fn describe(files: &[TraceFile]) -> String {
 /// The files of one run, in order of rank; never none.
 pub fn open_run(paths: &[PathBuf], open: fn(&Path) -> Result<Option<TraceFile>>) -> Result<(Vec<TraceFile>, Caveats)> {
     let open = |path: &PathBuf| open(path).with_context(|| format!("cannot use {}", path.display()));
-    let opened: Vec<_> = paths.par_iter().map(open).collect();
+    progress::counted_stage("Reading files", paths.len() as u64);
+    let opened: Vec<_> = paths.par_iter().map(open).inspect(|_| progress::advance(1)).collect();
     let (mut files, mut headless) = (Vec::new(), Vec::new());
     for (path, file) in paths.iter().zip(opened) {
         match file? {

@@ -6,20 +6,21 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::TempDir;
+
+use crate::cleanup::Temporary;
 
 pub const MAGIC: &[u8] = b"NVIDIA Tegra Profiler Report ";
 const ARGUMENTS: [&str; 5] = ["export", "--type", "sqlite", "--include-json", "true"];
 
 /// An export, and the private folder with which it goes. `None` if `path` is an export already.
-pub fn export_if_needed(path: &Path) -> Result<Option<(PathBuf, TempDir)>> {
+pub fn export_if_needed(path: &Path) -> Result<Option<(PathBuf, Temporary)>> {
     let mut head = Vec::new();
     File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut head)?;
     if head != MAGIC {
         return Ok(None);
     }
     let command = format!("nsys {} '{}'", ARGUMENTS.join(" "), path.display().to_string().replace('\'', r"'\''"));
-    let folder = tempfile::tempdir().context("cannot make a temporary folder for its export; set TMPDIR")?;
+    let folder = Temporary::folder().context("cannot make a temporary folder for its export; set TMPDIR")?;
     let export = folder.path().join("export.sqlite");
     let mut nsys = Command::new("nsys");
     nsys.args(ARGUMENTS).arg("--output").arg(&export).arg(std::path::absolute(path)?).stdin(Stdio::null());
