@@ -22,6 +22,7 @@ mod inspector;
 mod interruption;
 mod kernels;
 mod layouts;
+mod limits;
 mod links;
 mod matching;
 mod merged;

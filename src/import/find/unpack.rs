@@ -14,12 +14,6 @@ use super::scratch::Scratch;
 use crate::import::compression;
 use crate::units::{Bytes, MIB};
 
-/// Profiles shrink to between a 5th and a 50th. What grows ten times more than that holds something else.
-const MAX_GROWTH: u64 = 500;
-/// Bytes that any input may grow to, however small it is.
-const FREE_BYTES: u64 = 64 * MIB;
-/// Bytes of all copies together.
-const MAX_BYTES: u64 = 256 << 30;
 /// Copies of one command. The largest jobs have fewer ranks.
 const MAX_FILES: usize = 1 << 18;
 /// So many bytes of a member show whether it is an input. The rest of a checkpoint is not written.
@@ -82,7 +76,7 @@ impl Unpacker {
     }
 
     fn allowed_bytes(&self) -> u64 {
-        self.packed_bytes.saturating_mul(MAX_GROWTH).clamp(FREE_BYTES, MAX_BYTES)
+        compression::allowed_bytes(self.packed_bytes)
     }
 
     fn too_large(&self) -> Error {

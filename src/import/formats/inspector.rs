@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::ids::{StreamId, ids};
@@ -126,16 +126,21 @@ impl LogLine {
 
 fn read(path: &Path) -> Result<(Vec<LogLine>, Option<Omission>)> {
     check_size(path)?;
-    let mut reader = BufReader::new(decode(compression::open(path)?.reader));
-    let (mut lines, mut damaged, mut text) = (Vec::new(), Vec::new(), Vec::new());
+    let mut reader = BufReader::new(decode(compression::open_bounded(path)?.reader));
+    let (mut lines, mut damaged, mut text) = (Vec::new(), None, Vec::new());
     for number in 1u64.. {
         text.clear();
         // What precedes damage to a compressed file is kept.
         let read = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut text);
+        let read = match read {
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => bail!(error),
+            read => read,
+        };
         let is_sound = |line: &LogLine| line.header.rank < line.header.n_ranks && line.header.n_ranks <= MAX_RANKS;
         match serde_json::from_slice(&text).ok().filter(is_sound) {
             Some(line) => lines.push(line),
-            None => damaged.extend((read.is_err() || !text.trim_ascii().is_empty()).then_some(number)),
+            None if read.is_ok() && text.trim_ascii().is_empty() => {}
+            None => damaged.get_or_insert((0, number)).0 += 1,
         }
         if !matches!(read, Ok(1..)) {
             break;
@@ -146,12 +151,12 @@ fn read(path: &Path) -> Result<(Vec<LogLine>, Option<Omission>)> {
         "none of its lines is a whole record. Give it as the plugin wrote it: a record on each line, with its numbers unchanged"
     );
     lines.retain(|line| line.header.n_ranks > 1);
-    let omission = |first| Omission::DamagedEvents {
+    let omission = |(count, first)| Omission::DamagedEvents {
         file: path.to_owned(),
-        count: damaged.len() as u64,
+        count,
         first: format!("line {first}"),
     };
-    Ok((lines, damaged.first().map(omission)))
+    Ok((lines, damaged.map(omission)))
 }
 
 /// A rank's host and process, and which of that process's GPUs it is.

@@ -52,7 +52,7 @@ pub fn is_report(path: &Path) -> bool {
 impl CsvRows {
     pub fn open(path: &Path) -> Result<Self> {
         check_size(path)?;
-        let (mut head, mut rest) = (Vec::new(), text::decode(compression::open(path)?.reader));
+        let (mut head, mut rest) = (Vec::new(), text::decode(compression::open_bounded(path)?.reader));
         rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         // It may end within a character.
         let whole = head.utf8_chunks().next().map_or("", |chunk| chunk.valid());

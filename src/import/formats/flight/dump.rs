@@ -49,9 +49,13 @@ pub fn rank_of(path: &Path) -> Result<Rank> {
 
 impl DumpFile {
     pub fn read(path: &Path, rank: Rank) -> Result<Self> {
-        let mut bytes = Vec::with_capacity(path.metadata()?.len().min(MAX_DUMP_BYTES) as usize + 1);
-        compression::open(path)?.reader.take(MAX_DUMP_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_DUMP_BYTES, "it is larger than {} MiB", MAX_DUMP_BYTES / MIB);
+        let fits = |length: u64| {
+            ensure!(length <= MAX_DUMP_BYTES, "it is larger than {} MiB", MAX_DUMP_BYTES / MIB);
+            Ok(length as usize)
+        };
+        let mut bytes = Vec::with_capacity(fits(path.metadata()?.len())? + 1);
+        compression::open_bounded(path)?.reader.take(MAX_DUMP_BYTES + 1).read_to_end(&mut bytes)?;
+        fits(bytes.len() as u64)?;
         let json =
             (bytes.first() != Some(&pickle::PROTO)).then(|| io::read_to_string(decode(&bytes[..]))).transpose()?;
         let mut tree = DumpTree::for_file(bytes.len());

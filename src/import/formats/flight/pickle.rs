@@ -1,9 +1,9 @@
 //! Reads a pickle as data. Only the opcodes that build plain values are known, so nothing in one can be run. Nothing
 //! recurses, so nesting costs no more than any other value.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::tree::{DumpTree, DumpValue, ValueId};
+use super::tree::{DumpTree, DumpValue, MAX_VALUES, ValueId, too_many_values};
 
 pub const PROTO: u8 = 0x80;
 
@@ -20,6 +20,8 @@ pub fn read<'a>(bytes: &'a [u8], tree: &mut DumpTree<'a>) -> Result<ValueId> {
     let mut machine = PickleMachine { rest: bytes, tree, stack: Vec::new(), marks: Vec::new(), memo: Vec::new() };
     loop {
         let at = bytes.len() - machine.rest.len();
+        let held = machine.tree.values.len().max(machine.stack.len()).max(machine.marks.len());
+        ensure!(held < MAX_VALUES, too_many_values());
         let done = match machine.rest.split_off_first() {
             Some(b'.') => return machine.stack.pop().context("it holds nothing"),
             Some(&opcode) => machine.obey(opcode, bytes.len()),
@@ -123,7 +125,7 @@ impl<'a> PickleMachine<'_, 'a> {
 
     /// Places are given out in order, so none is beyond the file's length.
     fn remember(&mut self, place: usize, file_bytes: usize) -> Option<()> {
-        let top = self.stack.last().copied().filter(|_| place < file_bytes)?;
+        let top = self.stack.last().copied().filter(|_| place < file_bytes.min(MAX_VALUES))?;
         self.memo.resize(self.memo.len().max(place + 1), None);
         self.memo[place] = Some(top);
         Some(())

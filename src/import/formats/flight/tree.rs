@@ -5,13 +5,20 @@ use std::cell::Cell;
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use crate::ids::{TiVec, ids};
 
 /// Reading may visit this many values for each byte of the file. Real dumps need under one; a pickle whose lists hold
 /// each other many times over would need more than there is time for.
 const MAX_VISITS_PER_BYTE: u64 = 16;
+
+/// An entry with a deep stack has some hundreds. So many take half a GiB.
+pub const MAX_VALUES: usize = 1 << 24;
+
+pub fn too_many_values() -> String {
+    format!("it holds over {MAX_VALUES} values")
+}
 
 ids! {
     /// In `DumpTree::values`.
@@ -114,7 +121,10 @@ impl<'t> DumpNode<'t> {
 struct JsonValues<'t, 'a>(&'t mut DumpTree<'a>);
 
 impl<'a> JsonValues<'_, 'a> {
-    fn add<E>(self, value: DumpValue<'a>) -> Result<ValueId, E> {
+    fn add<E: Error>(self, value: DumpValue<'a>) -> Result<ValueId, E> {
+        if self.0.values.len() == MAX_VALUES {
+            return Err(E::custom(too_many_values()));
+        }
         Ok(self.0.values.push_and_get_key(value))
     }
 }
@@ -134,31 +144,31 @@ impl<'a> Visitor<'a> for JsonValues<'_, 'a> {
         out.write_str("JSON")
     }
 
-    fn visit_unit<E>(self) -> Result<ValueId, E> {
+    fn visit_unit<E: Error>(self) -> Result<ValueId, E> {
         self.add(DumpValue::Null)
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<ValueId, E> {
+    fn visit_bool<E: Error>(self, value: bool) -> Result<ValueId, E> {
         self.add(DumpValue::Bool(value))
     }
 
-    fn visit_i64<E>(self, value: i64) -> Result<ValueId, E> {
+    fn visit_i64<E: Error>(self, value: i64) -> Result<ValueId, E> {
         self.add(DumpValue::Integer(value))
     }
 
-    fn visit_u64<E>(self, value: u64) -> Result<ValueId, E> {
+    fn visit_u64<E: Error>(self, value: u64) -> Result<ValueId, E> {
         self.add(value.try_into().map_or(DumpValue::Null, DumpValue::Integer))
     }
 
-    fn visit_f64<E>(self, value: f64) -> Result<ValueId, E> {
+    fn visit_f64<E: Error>(self, value: f64) -> Result<ValueId, E> {
         self.add(DumpValue::Float(value))
     }
 
-    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<ValueId, E> {
+    fn visit_borrowed_str<E: Error>(self, text: &'a str) -> Result<ValueId, E> {
         self.add(DumpValue::Text(text.into()))
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<ValueId, E> {
+    fn visit_str<E: Error>(self, text: &str) -> Result<ValueId, E> {
         self.add(DumpValue::Text(text.to_owned().into()))
     }
 

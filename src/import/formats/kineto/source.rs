@@ -1,12 +1,11 @@
 //! A file's text, compressed or not, through a window that moves along it.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::io::{BufReader, ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::import::compression::{Decompressed, decompress};
+use crate::import::compression::{self, Decompressed};
 use crate::import::profile::json::{self, JsonCursor, Scan, ScanError};
 use crate::text;
 use crate::units::Bytes;
@@ -31,15 +30,14 @@ pub struct JsonSource {
 impl JsonSource {
     /// `window` is how much is read at a time.
     pub fn open(path: &Path, window: usize) -> Result<Self> {
-        Self::new(BufReader::with_capacity(window / 4, File::open(path)?), window)
+        Ok(Self::new(compression::open_bounded(path)?, window))
     }
 
-    pub fn new(input: impl BufRead + 'static, window: usize) -> Result<Self> {
-        let Decompressed { reader, was_compressed } = decompress(input)?;
+    pub fn new(Decompressed { reader, was_compressed }: Decompressed, window: usize) -> Self {
         // The decoder asks for 8 KiB at a time, and inflating is quicker in larger pieces.
         let reader = Box::new(text::decode(BufReader::with_capacity(window, reader)));
         let buffer = vec![0; window];
-        Ok(Self { reader, was_compressed, buffer, start: 0, end: 0, before: 0, ended: false, is_cut: false })
+        Self { reader, was_compressed, buffer, start: 0, end: 0, before: 0, ended: false, is_cut: false }
     }
 
     pub fn unread(&self) -> &[u8] {
@@ -127,6 +125,7 @@ impl JsonSource {
                 Ok(length) => self.end += length,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => (self.ended, self.is_cut) = (true, true),
+                Err(error) if error.kind() == ErrorKind::FileTooLarge => bail!(error),
                 // What came before may be wrong too, and only the checksum could have told.
                 Err(error) => bail!("it is damaged at or before {} ({error}); copy it again", self.place_of_end()),
             }

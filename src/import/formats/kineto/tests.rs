@@ -138,7 +138,7 @@ fn zipped(text: &[u8]) -> Vec<u8> {
 
 fn read(bytes: &[u8], window: usize) -> anyhow::Result<(Vec<RecordedEvent>, TraceDocument)> {
     let document =
-        TraceDocument::from_source(JsonSource::new(io::Cursor::new(bytes.to_vec()), window)?, Operators::Kept)?;
+        TraceDocument::from_source(JsonSource::new(crate::import::compression::decompress(io::Cursor::new(bytes.to_vec()))?, window), Operators::Kept)?;
     Ok((document.devices.iter().flat_map(|gpu| gpu.record.events.clone()).collect(), document))
 }
 
