@@ -12,6 +12,8 @@ mod analysis;
 mod backend;
 mod cleanup;
 mod cli;
+#[cfg(feature = "mpi_cpu")]
+mod distributed;
 mod energy;
 #[cfg(feature = "mpi_cpu")]
 mod executor;

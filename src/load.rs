@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::align::align;
-use crate::import::{Imported, Inputs};
+use crate::import::{Imported, Inputs, Readers};
 use crate::progress;
 use crate::trace::{RunInfo, Timeline};
 
@@ -23,7 +23,11 @@ pub fn timeline_at(paths: &[PathBuf], kernels: Option<&Path>, clock: ClockChoice
 }
 
 pub fn timeline(inputs: &Inputs, clock: ClockChoice) -> Result<Timeline> {
-    let mut timeline = match inputs.read()? {
+    aligned(inputs.read(Readers::ALONE)?, clock)
+}
+
+pub fn aligned(imported: Imported, clock: ClockChoice) -> Result<Timeline> {
+    let mut timeline = match imported {
         Imported::Unmatched(recording) => {
             progress::stage("Matching collectives and aligning clocks");
             align(recording)?

@@ -13,7 +13,7 @@ const SHARED: [&str; 10] =
     ["cleanup", "ids", "interrupt", "numbering", "progress", "sets", "stats", "text", "units", "whole"];
 
 /// What else each may.
-const LAYERS: [(&str, &[&str]); 19] = [
+const LAYERS: [(&str, &[&str]); 20] = [
     ("program", &[]),
     ("workload", &["program"]),
     ("trace", &[]),
@@ -38,6 +38,7 @@ const LAYERS: [(&str, &[&str]); 19] = [
         ],
     ),
     ("record", &["trace", "analysis", "energy", "results", "backend", "proxy"]),
+    ("distributed", &["import", "backend", "proxy"]),
     ("python", &["load", "trace", "analysis", "report"]),
 ];
 

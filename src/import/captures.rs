@@ -8,7 +8,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::format::ProfileImporter;
-use super::profile::ClaimedTwice;
+use super::profile::{ClaimedTwice, Readers};
 use crate::ids::ClockId;
 use crate::text::{counted, some_of};
 use crate::trace::{RecordedTrack, Recording, WarningKind};
@@ -41,8 +41,8 @@ enum ClockOwner {
 struct FileSet<'a>(Vec<&'a FileCoverage>);
 
 /// Reads `files`, or if they are of several captures, those of the most complete.
-pub fn read_one(import: ProfileImporter, paths: &[PathBuf]) -> Result<Recording> {
-    let all = import(paths);
+pub fn read_one(import: ProfileImporter, paths: &[PathBuf], readers: Readers) -> Result<Recording> {
+    let all = import(paths, readers);
     let files = match &all {
         Ok(recording) => coverage_of(recording, |track| ClockOwner::Shared(track.clock_id)),
         Err(error) if error.is::<ClaimedTwice>() => coverage_of_each(import, paths)?,
@@ -54,7 +54,8 @@ pub fn read_one(import: ProfileImporter, paths: &[PathBuf]) -> Result<Recording>
     drop(all);
 
     let left_out: HashSet<&PathBuf> = captures.iter().flat_map(|set| &set.0).map(|file| &file.path).collect();
-    let mut recording = import(&Vec::from_iter(paths.iter().filter(|path| !left_out.contains(path)).cloned()))?;
+    let mut recording =
+        import(&Vec::from_iter(paths.iter().filter(|path| !left_out.contains(path)).cloned()), readers)?;
     let warning = WarningKind::SeveralCaptures.saying(format!(
         "the files are of {} captures, which are never mixed. This report is of {}, and leaves out {}. Give the files \
          of one capture",
@@ -69,7 +70,7 @@ pub fn read_one(import: ProfileImporter, paths: &[PathBuf]) -> Result<Recording>
 /// For files that cannot be read together.
 fn coverage_of_each(import: ProfileImporter, paths: &[PathBuf]) -> Result<Vec<FileCoverage>> {
     let owner = |track: &RecordedTrack| track.host.clone().map_or(ClockOwner::Rank(track.rank), ClockOwner::Host);
-    let read = |path: &PathBuf| Ok(coverage_of(&import(std::slice::from_ref(path))?, owner));
+    let read = |path: &PathBuf| Ok(coverage_of(&import(std::slice::from_ref(path), Readers::ALONE)?, owner));
     Ok(paths.par_iter().map(read).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 

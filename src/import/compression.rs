@@ -54,7 +54,11 @@ impl Read for BoundedReader {
         let length = self.reader.read(buffer)?;
         self.read += length as u64;
         let too_large = || format!("it grows to over {}; unpack it yourself", Bytes(self.allowed));
-        if self.read > self.allowed { Err(io::Error::new(io::ErrorKind::FileTooLarge, too_large())) } else { Ok(length) }
+        if self.read > self.allowed {
+            Err(io::Error::new(io::ErrorKind::FileTooLarge, too_large()))
+        } else {
+            Ok(length)
+        }
     }
 }
 

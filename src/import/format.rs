@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::profile::Readers;
 use crate::trace::{Recording, Timeline};
 
 pub struct InputFormat {
@@ -28,7 +29,7 @@ pub enum Importer {
     Matched(fn(&[PathBuf]) -> Result<Timeline>),
 }
 
-pub type ProfileImporter = fn(&[PathBuf]) -> Result<Recording>;
+pub type ProfileImporter = fn(&[PathBuf], Readers) -> Result<Recording>;
 
 impl InputFormat {
     pub fn is(&self, other: &Self) -> bool {

@@ -10,7 +10,7 @@ use super::find::{self, Selection};
 use super::format::{Importer, ProfileImporter};
 use super::formats::{csv, native};
 use super::kernels::{KernelList, waits};
-use super::profile::drop_silent_tracks;
+use super::profile::{Readers, drop_silent_tracks};
 use crate::progress;
 use crate::text::path_list;
 use crate::trace::labelled::LabelledFile;
@@ -42,12 +42,12 @@ impl Inputs {
         Ok(Self { kernels, found: find::select(paths)? })
     }
 
-    pub fn read(&self) -> Result<Imported> {
+    pub fn read(&self, readers: Readers) -> Result<Imported> {
         progress::stage("Reading files");
         Ok(match self.found.format.importer {
-            Importer::Unmatched(import) => {
-                Imported::Unmatched(self.found.scratch.renamed_recording(self.in_users_terms(self.recording(import))?))
-            }
+            Importer::Unmatched(import) => Imported::Unmatched(
+                self.found.scratch.renamed_recording(self.in_users_terms(self.recording(import, readers))?),
+            ),
             Importer::Matched(import) => {
                 Imported::Matched(self.found.scratch.renamed_timeline(self.in_users_terms(self.timeline(import))?))
             }
@@ -60,14 +60,14 @@ impl Inputs {
             Importer::Matched(_) if self.native_files().is_some() => native::run_info(&self.found.files)
                 .map(|info| RunInfo { warnings: [info.warnings, self.skipped().warnings].concat(), ..info }),
             Importer::Matched(import) => self.timeline(import).and_then(|timeline| RunInfo::of(&timeline)),
-            Importer::Unmatched(import) => self.recording(import).and_then(of_recording),
+            Importer::Unmatched(import) => self.recording(import, Readers::ALONE).and_then(of_recording),
         })?;
         self.rename_warnings(&mut info.warnings);
         Ok(info)
     }
 
-    fn recording(&self, import: ProfileImporter) -> Result<Recording> {
-        let mut recording = captures::read_one(import, &self.found.files)?;
+    fn recording(&self, import: ProfileImporter, readers: Readers) -> Result<Recording> {
+        let mut recording = captures::read_one(import, &self.found.files, readers)?;
         self.find_other_communication(&mut recording);
         if !recording.tracks.iter().any(TrackOf::communicates) {
             let mut omissions = recording.caveats.completeness.omissions();

@@ -13,3 +13,6 @@ pub use self::find::is_input;
 pub use self::formats::native;
 pub use self::formats::otf2::is_our_otf2;
 pub use self::inputs::{Imported, Inputs};
+pub use self::profile::Readers;
+#[cfg(feature = "mpi_cpu")]
+pub use self::{formats::reduce, profile::OtherReaders};

@@ -5,7 +5,6 @@ use crate::units::{GroupRank, Rank};
 
 ids! {
     /// In `Program::groups`. It means nothing to another rank.
-    #[derive(serde::Deserialize)]
     pub struct RankGroupId;
 }
 

@@ -8,7 +8,6 @@ use crate::units::{Nanos, Span};
 
 ids! {
     /// An instruction's position in issue order.
-    #[derive(serde::Deserialize)]
     pub struct InstructionId;
     /// In `Program::streams`. It is the same on all ranks, and is the stream's number in a trace.
     pub struct ProgramStreamId;

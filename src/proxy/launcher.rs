@@ -1,5 +1,6 @@
 //! What can be told about the program that started the ranks.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -31,7 +32,8 @@ pub fn warn_of_plain_srun() {
 }
 
 pub struct Launcher {
-    variable: &'static str,
+    /// Those of the size and the rank.
+    variables: (&'static str, &'static str),
     size: u32,
     rank: u32,
 }
@@ -42,31 +44,57 @@ impl Launcher {
         let number = |name: &str| std::env::var(name).ok()?.parse().ok();
         VARIABLES
             .iter()
-            .find_map(|&(variable, rank)| Some(Self { variable, size: number(variable)?, rank: number(rank)? }))
+            .find_map(|&variables @ (size, rank)| Some(Self { variables, size: number(size)?, rank: number(rank)? }))
             .filter(|launcher| launcher.size > 1)
     }
 
     /// Whether this is rank 0, or alone. It needs no MPI.
-    #[cfg(feature = "record")]
     pub fn is_first() -> bool {
         Self::detect().is_none_or(|launcher| launcher.rank == 0)
     }
 
+    /// Whether it started this program itself, and as a rank of MPI. A program that a rank's script runs has the same
+    /// variables, but the other ranks need not run it, and this rank may have had its one turn at MPI.
+    pub fn started_this_program(&self) -> bool {
+        let own = |name: &str| std::env::var_os(name);
+        let parents = std::fs::read(format!("/proc/{}/environ", std::os::unix::process::parent_id()));
+        let rank = format!("{}={}", self.variables.1, self.rank);
+        let is_inherited = parents.is_ok_and(|all| all.split(|&byte| byte == 0).any(|one| one == rank.as_bytes()));
+        // A shell becomes its last command. Open MPI tells what it started, and the kernel what else that ran.
+        let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+        let is_another = own("OMPI_COMMAND").is_some_and(|name| !program.ends_with(name));
+        let is_one_of_several = own("OMPI_NUM_APP_CTX").is_some_and(|count| count != "1");
+        SERVICE_VARIABLES.into_iter().any(|name| own(name).is_some())
+            && !(is_inherited || is_another || is_one_of_several || has_run_a_program())
+    }
+
     /// Under another MPI's launcher, every rank starts as a job of one.
     pub fn check(&self, world: &World) -> Result<(), Stopped> {
-        let Self { variable, size, rank } = *self;
         if world.size() > 1 {
             return Ok(());
         }
-        if rank > 0 {
+        if self.rank > 0 {
             // The first exit makes the launcher kill the rest, so rank 0 gets time to speak.
             std::thread::sleep(Duration::from_secs(2));
             return Err(Stopped(1));
         }
-        let library = World::library();
-        let error = anyhow!(
-            "the launcher started {size} ranks ({variable}={size}), but each sees a world of 1, so it belongs to another MPI. Use the mpirun of {library}, with which this was built, or give srun the matching --mpi"
-        );
-        Err(report(&error, None))
+        Err(report(&self.mismatch(), None))
     }
+
+    /// What to say when MPI has started with a world of one.
+    pub fn mismatch(&self) -> anyhow::Error {
+        let (Self { variables: (variable, _), size, .. }, library) = (self, World::library());
+        anyhow!(
+            "the launcher started {size} ranks ({variable}={size}), but each sees a world of 1, so it belongs to another MPI. Use the mpirun of {library}, with which this was built, or give srun the matching --mpi"
+        )
+    }
+}
+
+/// By the page faults of the children that this process has waited for, whose count outlasts an `exec`.
+fn has_run_a_program() -> bool {
+    /// `cminflt`, among the fields that follow the program's name.
+    const CHILDRENS_FAULTS: usize = 8;
+    let status = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let fields = status.rsplit(')').next().unwrap_or_default();
+    fields.split_whitespace().nth(CHILDRENS_FAULTS).is_some_and(|faults| faults != "0")
 }

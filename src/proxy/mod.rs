@@ -25,8 +25,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 
+pub use self::agreement::exit_on_panic;
 use self::agreement::{Stopped, agree, or_abort};
 use self::energy::Meters;
+pub use self::launcher::Launcher;
 use self::measure::MeasuredRun;
 use self::products::ComputePlan;
 use self::recorder::RunRecorder;
@@ -34,7 +36,7 @@ pub use self::settings::ProxySettings;
 use self::setup::Proxy;
 use self::watchdog::Phase;
 #[cfg(feature = "record")]
-pub use self::{launcher::Launcher, machine::clock_identity, watchdog::hang_text};
+pub use self::{machine::clock_identity, watchdog::hang_text};
 use crate::backend::World;
 use crate::results;
 use crate::results::Job;

@@ -13,10 +13,8 @@ use crate::units::{GroupRank, Nanos, Rank};
 
 ids! {
     /// In `Plan::groups`.
-    #[derive(Deserialize)]
     pub struct PlanGroupId;
     /// In `Plan::programs`.
-    #[derive(Deserialize)]
     pub struct PlanProgramId;
 }
 

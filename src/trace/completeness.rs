@@ -13,7 +13,7 @@ pub const HOW_TO_RECORD_GROUPS: &str = "To record groups, profile NCCL 2.25.1 or
 const MAX_DROPPED_SHARE: f64 = 0.5;
 
 /// Something of the job that is not in the input, or that could not be placed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Omission {
     /// Their headers are cut short or damaged.
     UnreadableFiles(Vec<PathBuf>),
@@ -58,15 +58,16 @@ pub enum Omission {
     },
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Completeness {
     omissions: Vec<Omission>,
 }
 
 /// What is gathered while an input is read and matched: its omissions, and all its warnings in order.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Caveats {
     pub completeness: Completeness,
+    #[serde(with = "super::warning::as_json")]
     pub warnings: Vec<Warning>,
 }
 

@@ -4,7 +4,7 @@ use crate::ids::{CommunicatorId, NameId, OpId, QueueId, StreamId};
 use crate::units::{Nanos, OpKind, Span};
 
 /// An event of a `Recording`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RecordedEvent {
     /// On the rank's own clock. `start <= end`.
     pub span: Span,

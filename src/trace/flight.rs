@@ -28,7 +28,7 @@ pub struct FlightGroup {
     pub is_default: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct FlightCall {
     /// As recorded, such as `nccl:_all_gather_base`.
     pub name: String,
@@ -40,7 +40,7 @@ pub struct FlightCall {
     pub peer: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum EntryState {
     Completed,
     Unfinished,
@@ -49,7 +49,7 @@ pub enum EntryState {
     Retired,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct FlightEntry {
     pub group: FlightGroupId,
     pub call: FlightCallId,
@@ -59,12 +59,13 @@ pub struct FlightEntry {
 }
 
 /// The counts of a group's collectives on one rank.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct GroupCounts {
     pub issued: u64,
     pub completed: u64,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct RankDump {
     pub rank: Rank,
     /// The oldest first. Earlier ones may have been overwritten, and finished ones left out.

@@ -30,7 +30,7 @@ pub struct Recording {
 }
 
 /// What a profile records of a communicator. Matching makes groups and queues of these.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Communicator {
     /// The same on all members, and on no other communicator of the job.
     pub id: String,

@@ -36,7 +36,7 @@ pub struct TrackOf<E> {
     pub host_spans: HostSpans,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Process {
     pub pid: u32,
     pub name: Option<String>,

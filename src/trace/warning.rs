@@ -92,6 +92,19 @@ pub enum WarningKind {
     Unknown(String),
 }
 
+/// For an encoding that names no variants, in which `WarningKind::Unknown` could not be told from the others.
+pub mod as_json {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+    pub fn serialize<S: Serializer>(warnings: &impl Serialize, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&serde_json::to_string(warnings).map_err(ser::Error::custom)?)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, T: de::DeserializeOwned>(input: D) -> Result<T, D::Error> {
+        serde_json::from_str(&String::deserialize(input)?).map_err(de::Error::custom)
+    }
+}
+
 impl WarningKind {
     pub fn saying(self, message: impl Into<String>) -> Warning {
         Warning { kind: self, message: message.into() }

@@ -9,7 +9,7 @@ use crate::support::{MS, analysis, analyze, assert_near, column, reference, surv
 const GROUPS: [(&str, &[u32]); 3] = [("default_pg", &[0, 1, 2, 3]), ("left", &[0, 1]), ("right", &[2, 3])];
 
 /// Collective `number` of a group, which has completed or not.
-fn entry(group: usize, number: u64, is_done: bool) -> Value {
+pub fn entry(group: usize, number: u64, is_done: bool) -> Value {
     json!({
         "process_group": [group.to_string(), GROUPS[group].0], "pg_id": group, "collective_seq_id": number, "p2p_seq_id": 0,
         "profiling_name": "nccl:all_reduce", "input_sizes": [[8, 4]], "output_sizes": [[8, 4]], "input_dtypes": ["Float"],
@@ -49,7 +49,7 @@ fn pickle(value: &Value, out: &mut Vec<u8>) {
 }
 
 /// Even ranks' are pickles, and odd ranks' JSON. A rank without entries has no file.
-fn save(entries: impl Fn(u32) -> Option<Vec<Value>>) -> TempDir {
+pub fn save(entries: impl Fn(u32) -> Option<Vec<Value>>) -> TempDir {
     let folder = TempDir::new().unwrap();
     for (rank, entries) in (0..4).filter_map(|rank| Some((rank, entries(rank)?))) {
         let own = GROUPS.iter().enumerate().filter(|(_, (_, ranks))| ranks.contains(&rank));

@@ -8,7 +8,7 @@ use crate::support::{MS, analysis, analyze, assert_near, column, survives_damage
 const EPOCH_US: i64 = 1_700_000_000_000_000;
 
 /// Four ranks on two hosts gather and reduce in turn, 30 times each. Each transfer takes 1 ms, and rank 2 comes 5 ms late.
-fn save(is_verbose: bool, is_kept: impl Fn(usize, i64) -> bool) -> TempDir {
+pub fn save(is_verbose: bool, is_kept: impl Fn(usize, i64) -> bool) -> TempDir {
     let folder = TempDir::new().unwrap();
     for rank in 0..4 {
         let (host, pid) = (format!("node{}", rank / 2), 100 + rank);

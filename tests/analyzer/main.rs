@@ -9,6 +9,9 @@ mod browser;
 mod captures;
 mod clock_steps;
 mod clocks;
+#[cfg(feature = "mpi_cpu")]
+#[path = "../common/mod.rs"]
+mod common;
 mod compare;
 mod export;
 mod fixtures;
@@ -37,6 +40,8 @@ mod replay;
 mod report;
 mod samples;
 mod screen;
+#[cfg(feature = "mpi_cpu")]
+mod sharing;
 mod simulate;
 mod steps;
 mod support;

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use super::input::InputFlags;
 use super::output;
 use super::period::{PeriodFlags, with_unit};
+use super::sharing::{MpiChoice, Sharing};
 use crate::analysis::{self, Options, Verdict};
 use crate::report;
 use crate::report::text::TextExtras;
@@ -55,6 +56,10 @@ pub struct Args {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
+
+    /// Whether to share the reading of files among the processes of mpirun or srun
+    #[arg(long, value_enum, default_value_t = MpiChoice::Auto)]
+    mpi: MpiChoice,
 }
 
 fn microseconds(text: &str) -> Result<Nanos, &'static str> {
@@ -66,8 +71,9 @@ fn microseconds(text: &str) -> Result<Nanos, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let Some(sharing) = Sharing::start(args.mpi)? else { return Ok(()) };
     let window = args.period.span()?;
-    let timeline = args.input.load()?;
+    let timeline = args.input.load_with(sharing)?;
     let threshold = args.threshold.unwrap_or(DEFAULT_THRESHOLD);
     let top = (!args.all).then(|| args.top.unwrap_or(DEFAULT_TOP));
     let findings = analysis::analyze(&timeline, Options { threshold, top, window })?;

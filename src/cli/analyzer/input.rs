@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::sharing::Sharing;
 use crate::cli::replay::read_plan;
-use crate::import::Inputs;
+use crate::import::{Imported, Inputs, Readers};
 use crate::load::{self, ClockChoice};
 use crate::replay::Plan;
 use crate::trace::{Timeline, Warning};
@@ -67,11 +68,19 @@ impl InputFlags {
     }
 
     pub fn load(&self) -> Result<Timeline> {
-        self.timeline(&self.find()?)
+        self.load_with(Sharing::default())
+    }
+
+    pub fn load_with(&self, sharing: Sharing) -> Result<Timeline> {
+        self.aligned(sharing.read(|readers| self.find()?.read(readers))?)
     }
 
     pub fn timeline(&self, inputs: &Inputs) -> Result<Timeline> {
-        let mut timeline = load::timeline(inputs, self.clock)?;
+        self.aligned(inputs.read(Readers::ALONE)?)
+    }
+
+    fn aligned(&self, imported: Imported) -> Result<Timeline> {
+        let mut timeline = load::aligned(imported, self.clock)?;
         timeline.capabilities.network_sets_pace = self.check_links;
         Ok(timeline)
     }

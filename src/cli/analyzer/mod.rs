@@ -16,6 +16,7 @@ mod period;
 mod plan;
 mod record;
 mod report;
+mod sharing;
 mod simulate;
 mod windows;
 
@@ -24,6 +25,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::sharing::{MpiChoice, Sharing};
 use crate::{interrupt, progress};
 
 /// Finds which rank is holding a training job up, and what that costs.
@@ -68,8 +70,7 @@ enum AnalyzerCommand {
 
 pub fn main() -> ExitCode {
     completions::answer_shell(Cli::command);
-    let cli = Cli::try_parse().unwrap_or_else(|error| super::with_better_tip(error).exit());
-    let done = run(cli.command);
+    let done = Cli::try_parse().map_or_else(refuse, |cli| run(cli.command));
     progress::end();
     let Err(error) = done else { return ExitCode::SUCCESS };
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
@@ -77,6 +78,13 @@ pub fn main() -> ExitCode {
     }
     output::note_error("error", &error);
     ExitCode::FAILURE
+}
+
+/// Of a launcher's processes with the same wrong flags, only the first says so.
+fn refuse(error: clap::Error) -> Result<()> {
+    let is_analyze = std::env::args_os().nth(1).is_some_and(|word| word == "analyze");
+    let speaks = !is_analyze || Sharing::start(MpiChoice::Auto)?.is_some();
+    if speaks { Err(super::with_better_tip(error).into()) } else { Ok(()) }
 }
 
 fn run(command: AnalyzerCommand) -> Result<()> {

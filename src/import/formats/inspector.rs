@@ -5,14 +5,14 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::ids::{StreamId, ids};
 use crate::import::compression;
 use crate::import::format::{Importer, InputFormat};
 use crate::import::profile::durations::{self, TimedCall, TimedEvent};
 use crate::import::profile::limits::{MAX_RANKS, check_size};
-use crate::import::profile::{self, DeviceRecord, Kernel, Profile, RecordBuilder, pair};
+use crate::import::profile::{self, DeviceRecord, Kernel, Profile, Readers, RecordBuilder, Reduced, pair};
 use crate::numbering::Numbering;
 use crate::stats::share;
 use crate::text::decode;
@@ -39,7 +39,7 @@ ids! {
     struct CountedId;
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct LogLine {
     header: LineHeader,
     metadata: LineMetadata,
@@ -47,21 +47,21 @@ struct LogLine {
     coll_perf: LinePerformance,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct LineHeader {
     id: String,
     rank: u32,
     n_ranks: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct LineMetadata {
     hostname: String,
     pid: u32,
     dump_timestamp_us: i64,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct LinePerformance {
     #[serde(alias = "p2p")]
     coll: String,
@@ -75,13 +75,13 @@ struct LinePerformance {
     event_trace_ts: Option<LineTimes>,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct LineTimes {
     #[serde(default)]
     kernel_events: Vec<ChannelTimes>,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct ChannelTimes {
     kernel_start_ts: i64,
     kernel_stop_ts: i64,
@@ -124,7 +124,19 @@ impl LogLine {
     }
 }
 
-fn read(path: &Path) -> Result<(Vec<LogLine>, Option<Omission>)> {
+/// Its whole lines, and what is said of the others.
+#[derive(Serialize, Deserialize)]
+pub struct InspectorLog(Vec<LogLine>, Option<Omission>);
+
+impl Reduced for InspectorLog {
+    const FORMAT: &str = "Inspector";
+
+    fn read(path: &Path) -> Result<Self> {
+        read(path)
+    }
+}
+
+fn read(path: &Path) -> Result<InspectorLog> {
     check_size(path)?;
     let mut reader = BufReader::new(decode(compression::open_bounded(path)?.reader));
     let (mut lines, mut damaged, mut text) = (Vec::new(), None, Vec::new());
@@ -151,12 +163,9 @@ fn read(path: &Path) -> Result<(Vec<LogLine>, Option<Omission>)> {
         "none of its lines is a whole record. Give it as the plugin wrote it: a record on each line, with its numbers unchanged"
     );
     lines.retain(|line| line.header.n_ranks > 1);
-    let omission = |(count, first)| Omission::DamagedEvents {
-        file: path.to_owned(),
-        count,
-        first: format!("line {first}"),
-    };
-    Ok((lines, damaged.map(omission)))
+    let omission =
+        |(count, first)| Omission::DamagedEvents { file: path.to_owned(), count, first: format!("line {first}") };
+    Ok(InspectorLog(lines, damaged.map(omission)))
 }
 
 /// A rank's host and process, and which of that process's GPUs it is.
@@ -187,8 +196,9 @@ fn by_rank<'a>(
     ranks
 }
 
-fn load(files: &[PathBuf]) -> Result<Recording> {
-    let (logs, damage): (Vec<_>, Vec<_>) = profile::read_each(files, read)?.into_iter().unzip();
+fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
+    let (logs, damage): (Vec<_>, Vec<_>) =
+        readers.read_each(files)?.into_iter().map(|InspectorLog(lines, damage)| (lines, damage)).unzip();
     let (ranks, mut series) = (by_rank(files, &logs), Numbering::<CountedId, _>::default());
     let is_collective = |line: &&LogLine| line.coll_perf.p2p_peer.is_none();
     let has_starts = logs.iter().flatten().filter(is_collective).all(|line| line.span().is_some());

@@ -1,9 +1,9 @@
 //! Makes one `Recording` of the `Profile`s of a job's files.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::claims::check_claims;
@@ -13,20 +13,12 @@ use super::order;
 use super::record::{DeviceRecord, Kernel, Profile};
 use crate::ids::{ClockId, CommunicatorId};
 use crate::numbering::Numbering;
-use crate::progress;
 use crate::text::{counted, path_list, some_of};
 use crate::trace::{
     Capabilities, Clock, Communicator, HostSpan, HostSpans, Op, OpMetadata, RecordedTrack, Recording, Warning,
     WarningKind,
 };
 use crate::units::Rank;
-
-pub fn read_each<T: Send>(files: &[PathBuf], read: fn(&Path) -> Result<T>) -> Result<Vec<T>> {
-    progress::counted_stage("Reading files", files.len() as u64);
-    let read = |file: &PathBuf| read(file).with_context(|| format!("cannot use {}", file.display()));
-    let profiles: Vec<Result<T>> = files.par_iter().map(read).inspect(|_| progress::advance(1)).collect();
-    profiles.into_iter().collect()
-}
 
 /// `noun` is what reports call one of the files.
 pub fn assemble(noun: &str, capabilities: Capabilities, mut profiles: Vec<Profile>) -> Result<Recording> {

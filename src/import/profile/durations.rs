@@ -11,7 +11,7 @@ use crate::ids::{ClockId, OpId};
 use crate::trace::{RecordedEvent, Recording, WarningKind};
 use crate::units::{Nanos, Span};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct TimedCall {
     pub length: Nanos,
     /// On the rank's wall clock.

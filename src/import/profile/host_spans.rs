@@ -11,7 +11,7 @@ use crate::units::Span;
 /// How the names of NCCL's, Gloo's and MPI's own ranges begin. They are the communication, and no reason for idling.
 const LIBRARY_PREFIXES: [&str; 3] = ["nccl", "gloo:", "MPI_"];
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct NamedSpan {
     pub span: Span,
     pub name: Arc<str>,

@@ -17,7 +17,7 @@ pub const MPI_MESSAGE: &str = "MPI send and receive";
 /// A rank's work between a request and its wait.
 pub const OUTSIDE_MPI: &str = "outside MPI";
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Profile {
     pub file: PathBuf,
     pub host: Option<String>,
@@ -32,7 +32,7 @@ pub struct Profile {
 
 /// What one GPU ran, or one process that has none. Copies are left out: they run beside kernels, so a long one would
 /// make a rank that waits for a collective look busy.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct DeviceRecord {
     pub rank: Option<Rank>,
     pub process: Option<Process>,
@@ -48,11 +48,12 @@ pub struct DeviceRecord {
 }
 
 /// What many launches have in common.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Kernel {
     /// Without arguments.
     pub name: String,
     /// From the metadata where there is any, and otherwise from the name.
+    #[serde(with = "kind_or_wait")]
     pub kind: OpKind,
     pub stream: StreamId,
     pub communicator: Option<Communicator>,
@@ -68,6 +69,21 @@ pub struct Kernel {
     pub label: Option<String>,
     /// As in `OpMetadata`.
     pub runs_as_all_reduce: bool,
+}
+
+/// `OpKind` refuses to be read as `Wait`, which no trace may hold.
+mod kind_or_wait {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::units::OpKind;
+
+    pub fn serialize<S: Serializer>(kind: &OpKind, out: S) -> Result<S::Ok, S::Error> {
+        Some(kind).filter(|&&kind| kind != OpKind::Wait).serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<OpKind, D::Error> {
+        Ok(Option::deserialize(input)?.unwrap_or(OpKind::Wait))
+    }
 }
 
 impl Kernel {
@@ -152,4 +168,17 @@ impl FromIterator<(Span, Kernel)> for DeviceRecord {
 pub fn pair(id: &str, a: u32, b: u32) -> Communicator {
     let size = Some(if a == b { 1 } else { 2 });
     Communicator { id: format!("{id}:{}-{}", a.min(b), a.max(b)), size, ..Communicator::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_reaches_another_process_as_a_wait() {
+        for kind in [OpKind::Compute, OpKind::Unknown, OpKind::Wait] {
+            let kernel = Kernel::of_kind(kind, "MPI_Wait", StreamId(3));
+            assert_eq!(postcard::from_bytes(&postcard::to_stdvec(&kernel).unwrap()), Ok(kernel));
+        }
+    }
 }

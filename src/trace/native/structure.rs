@@ -14,7 +14,6 @@ const MAX_DEPTH: u32 = u64::BITS;
 
 ids! {
     /// In one thread's symbols.
-    #[derive(serde::Deserialize)]
     pub struct SymbolId;
 }
 

@@ -16,7 +16,7 @@ fn job() -> Job {
 }
 
 /// `ranks` as the devices of one host, with `time` spelling each time.
-fn spelled(ranks: &[usize], delimiter: &str, zero: i64, time: impl Fn(i64) -> String) -> String {
+pub fn spelled(ranks: &[usize], delimiter: &str, zero: i64, time: impl Fn(i64) -> String) -> String {
     let mut text = HEADER.replace(',', delimiter) + "\n";
     text += &["0", &time(900 * MS), "1", "0.5", "GPU (0)", "1", "7", "[CUDA memset]", "", "\n"].join(delimiter);
     for (device, &rank) in ranks.iter().enumerate() {

@@ -1,6 +1,6 @@
 //! What comes from Nsight Systems: exports of every kind, and CSV reports.
 
-mod csv;
+pub mod csv;
 mod damage;
 mod identity;
 mod mpi;

@@ -18,7 +18,7 @@ use super::nsys;
 use crate::ids::StreamId;
 use crate::import::format::{Importer, InputFormat};
 use crate::import::profile::limits::check_counts;
-use crate::import::profile::{self, DeviceRecord, Kernel, Profile, RecordBuilder};
+use crate::import::profile::{self, DeviceRecord, Kernel, Profile, Readers, RecordBuilder, Reduced};
 use crate::trace::{Capabilities, RecordedEvent, Recording};
 use crate::units::Nanos;
 
@@ -56,8 +56,20 @@ impl GpuRows {
     }
 }
 
-fn load(files: &[PathBuf]) -> Result<Recording> {
-    profile::assemble("cuda_gpu_trace CSV", Capabilities::default(), profile::read_each(files, read)?)
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct CsvProfile(Profile);
+
+impl Reduced for CsvProfile {
+    const FORMAT: &str = "CSV";
+
+    fn read(path: &Path) -> Result<Self> {
+        read(path).map(Self)
+    }
+}
+
+fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
+    let profiles = readers.read_each(files)?.into_iter().map(|CsvProfile(profile)| profile).collect();
+    profile::assemble("cuda_gpu_trace CSV", Capabilities::default(), profiles)
 }
 
 fn read(path: &Path) -> Result<Profile> {

@@ -11,6 +11,7 @@ use super::pickle;
 use super::tree::{DumpNode, DumpTree};
 use crate::ids::TiVec;
 use crate::import::compression;
+use crate::import::profile::Reduced;
 use crate::import::profile::durations::TimedCall;
 use crate::import::profile::limits::MAX_RANKS;
 use crate::numbering::Numbering;
@@ -21,6 +22,7 @@ use crate::units::{MIB, Rank};
 /// A buffer of 2,000 entries with their stacks takes a few MB.
 const MAX_DUMP_BYTES: u64 = 256 * MIB;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct NamedGroup {
     pub name: String,
     pub description: String,
@@ -28,6 +30,7 @@ pub struct NamedGroup {
     pub ranks: String,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct DumpFile {
     pub dump: RankDump,
     pub groups: TiVec<FlightGroupId, NamedGroup>,
@@ -47,8 +50,10 @@ pub fn rank_of(path: &Path) -> Result<Rank> {
     })
 }
 
-impl DumpFile {
-    pub fn read(path: &Path, rank: Rank) -> Result<Self> {
+impl Reduced for DumpFile {
+    const FORMAT: &str = "flight recorder";
+
+    fn read(path: &Path) -> Result<Self> {
         let fits = |length: u64| {
             ensure!(length <= MAX_DUMP_BYTES, "it is larger than {} MiB", MAX_DUMP_BYTES / MIB);
             Ok(length as usize)
@@ -63,10 +68,12 @@ impl DumpFile {
             Some(json) => tree.add_json(json)?,
             None => pickle::read(&bytes, &mut tree)?,
         };
-        let file = Self::of(tree.node(root), rank);
+        let file = Self::of(tree.node(root), rank_of(path)?);
         tree.check_visits().and(file)
     }
+}
 
+impl DumpFile {
     fn of(root: DumpNode<'_>, rank: Rank) -> Result<Self> {
         let (mut names, mut groups) = (Numbering::<FlightGroupId, &str>::default(), TiVec::new());
         let mut group_of = |name, description: &str, ranks: &str| {

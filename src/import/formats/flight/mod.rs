@@ -10,16 +10,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use memchr::memmem;
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use self::dump::{DumpFile, NamedGroup};
+pub use self::dump::DumpFile;
+use self::dump::NamedGroup;
 use crate::ids::{StreamId, TiVec};
 use crate::import::format::{Importer, InputFormat};
 use crate::import::profile::durations::{self, TimedCall, TimedEvent};
 use crate::import::profile::limits::MAX_RANKS;
-use crate::import::profile::{self, DeviceRecord, Kernel, Profile, RecordBuilder};
+use crate::import::profile::{self, DeviceRecord, Kernel, Profile, Readers, RecordBuilder};
 use crate::numbering::Numbering;
+use crate::progress;
 use crate::sets::distinct;
 use crate::text::{decode, first_json_key, some_of};
 use crate::trace::flight::{FlightCall, FlightCallId, FlightDumps, FlightGroup, FlightGroupId};
@@ -62,15 +63,16 @@ struct JobDumps {
     timed: Vec<(PathBuf, Vec<(usize, TimedCall)>)>,
 }
 
-fn load(paths: &[PathBuf]) -> Result<Recording> {
+fn load(paths: &[PathBuf], readers: Readers) -> Result<Recording> {
     let mut files = paths.iter().map(|path| Ok((dump::rank_of(path)?, path))).collect::<Result<Vec<_>>>()?;
     files.sort_unstable();
     // A rank may have saved both forms.
     files.dedup_by(|(_, later), (_, first)| later.with_extension("") == **first);
     profile::check_claims(files.iter().map(|(rank, path)| (*rank, path.as_path())))?;
     let (mut job, mut damaged) = (JobDumps::default(), Vec::new());
+    progress::counted_stage("Reading files", files.len() as u64);
     for some in files.chunks(FILES_AT_ONCE) {
-        let read = Vec::from_par_iter(some.par_iter().map(|&(rank, path)| DumpFile::read(path, rank)));
+        let read = readers.try_each(&Vec::from_iter(some.iter().map(|&(_, path)| path.clone())));
         for (&(rank, path), file) in some.iter().zip(read) {
             job.flight.world_size = job.flight.world_size.max(rank.0 + 1);
             match file {

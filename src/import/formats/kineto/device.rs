@@ -5,7 +5,7 @@ use crate::ids::{OpId, StreamId};
 use crate::import::profile::DeviceRecord;
 use crate::units::{OpKind, Rank};
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct TraceDevice {
     pub record: DeviceRecord,
     /// The `pid` of its events.
@@ -17,6 +17,7 @@ pub struct TraceDevice {
 }
 
 /// A kernel's place in the job, which takes all files to make a communicator of.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct GroupCall {
     pub kernel: OpId,
     pub group: ProcessGroup,
@@ -26,7 +27,7 @@ pub struct GroupCall {
 }
 
 /// What its event does not hold of a Gloo operation.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct GlooOperation {
     /// In its record's events.
     pub event: usize,

@@ -11,6 +11,7 @@ use super::event::RawEvent;
 use super::number::integer;
 use super::process_group::ProcessGroup;
 use super::source::JsonSource;
+use crate::import::profile::Reduced;
 use crate::import::profile::json::{self, JsonCursor, Scan, ScanError, text};
 use crate::import::profile::limits::MAX_RANKS;
 use crate::units::{Nanos, Rank};
@@ -24,7 +25,7 @@ const TOP_LEVEL_KEYS: [&[u8]; 5] =
     [b"traceEvents", b"baseTimeNanoseconds", b"distributedInfo", b"host_name", b"traceName"];
 
 /// What one file says, or one rank's part of a merged file.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct TraceDocument {
     pub path: PathBuf,
     pub host: Option<String>,
@@ -43,7 +44,7 @@ pub struct TraceDocument {
 }
 
 /// `distributedInfo`.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct DistributedInfo {
     pub rank: Option<Rank>,
     pub world_size: Option<u32>,
@@ -66,14 +67,18 @@ struct DocumentReader {
     events_begin_again: bool,
 }
 
-impl TraceDocument {
-    pub fn read(path: &Path) -> Result<Self> {
+impl Reduced for TraceDocument {
+    const FORMAT: &str = "PyTorch";
+
+    fn read(path: &Path) -> Result<Self> {
         let read = |operators| Self::from_source(JsonSource::open(path, WINDOW_BYTES)?, operators);
         // Operators are most of any trace, and come before what tells whether they are needed.
         let first = read(Operators::Skipped)?;
         Ok(Self { path: path.to_owned(), ..if first.is_of_gloo { read(Operators::Kept)? } else { first } })
     }
+}
 
+impl TraceDocument {
     pub fn from_source(mut source: JsonSource, operators: Operators) -> Result<Self> {
         let (within, around_events) = match source.peek()? {
             Some(b'{') => (Nesting::Top, None),

@@ -27,10 +27,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use self::document::TraceDocument;
+pub use self::document::TraceDocument;
 use self::ranks::RankOrigin;
 use crate::import::format::{Importer, InputFormat};
-use crate::import::profile::{self, HostClaim, Profile};
+use crate::import::profile::{self, HostClaim, Profile, Readers};
 use crate::text::counted;
 use crate::trace::{Capabilities, Omission, Recording};
 
@@ -45,8 +45,8 @@ pub static TRACE: InputFormat = InputFormat {
         and call `profiler.step()` after each step. If it communicates in kernels of its own, name them with --kernels",
 };
 
-fn load(files: &[PathBuf]) -> Result<Recording> {
-    let mut documents = merged::split(profile::read_each(files, TraceDocument::read)?)?;
+fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
+    let mut documents = merged::split(readers.read_each(files)?)?;
     keep_communicating_devices(&mut documents)?;
     let mut warnings = profile::drop_false_names(documents.iter_mut().map(host_claim))?;
     let origin = ranks::assign(&mut documents, &mut warnings)?;

@@ -6,7 +6,7 @@ use crate::import::profile::json::{self, text};
 use crate::import::profile::limits::MAX_RANKS;
 use crate::units::Rank;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct ProcessGroup {
     pub name: String,
     description: Option<String>,

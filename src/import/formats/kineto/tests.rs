@@ -39,7 +39,7 @@ fn load(traces: impl IntoIterator<Item = Value>) -> Recording {
         std::fs::write(&path, trace.to_string()).unwrap();
         path
     };
-    super::load(&Vec::from_iter(traces.into_iter().enumerate().map(save))).unwrap()
+    super::load(&Vec::from_iter(traces.into_iter().enumerate().map(save)), crate::import::Readers::ALONE).unwrap()
 }
 
 /// The communicator of a track's kernel, and its ranks.
@@ -137,8 +137,10 @@ fn zipped(text: &[u8]) -> Vec<u8> {
 }
 
 fn read(bytes: &[u8], window: usize) -> anyhow::Result<(Vec<RecordedEvent>, TraceDocument)> {
-    let document =
-        TraceDocument::from_source(JsonSource::new(crate::import::compression::decompress(io::Cursor::new(bytes.to_vec()))?, window), Operators::Kept)?;
+    let document = TraceDocument::from_source(
+        JsonSource::new(crate::import::compression::decompress(io::Cursor::new(bytes.to_vec()))?, window),
+        Operators::Kept,
+    )?;
     Ok((document.devices.iter().flat_map(|gpu| gpu.record.events.clone()).collect(), document))
 }
 

@@ -9,12 +9,12 @@ use super::member::NsysRank;
 use super::nccl_ranges::NcclRanges;
 use super::session::{self, Session};
 use super::{graphs, host_spans, kernels, metadata, mpi, report, steps};
-use crate::import::profile::Profile;
+use crate::import::profile::{Profile, Reduced};
 use crate::trace::{Caveats, Warning, WarningKind};
 use crate::units::Span;
 
 /// What a file's ranks are known to communicate in.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Communication {
     /// Some of its kernels may yet turn out to be waits.
     Unknown,
@@ -22,6 +22,7 @@ pub enum Communication {
     Kernels,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct NsysExport {
     /// Without its captures, which are in `members`.
     pub profile: Profile,
@@ -32,7 +33,15 @@ pub struct NsysExport {
     pub gpus: Vec<String>,
 }
 
-pub fn read(path: &Path) -> Result<NsysExport> {
+impl Reduced for NsysExport {
+    const FORMAT: &str = "nsys";
+
+    fn read(path: &Path) -> Result<Self> {
+        read(path)
+    }
+}
+
+fn read(path: &Path) -> Result<NsysExport> {
     let export = report::export_if_needed(path)?;
     let database = &Database::open(export.as_ref().map_or(path, |(export, _folder)| export))?;
     ensure!(

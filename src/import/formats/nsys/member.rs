@@ -7,7 +7,7 @@ use super::ids::{GlobalTid, ProcessKey};
 use crate::import::profile::{DeviceRecord, NamedSpan};
 use crate::units::{Nanos, Span};
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct NsysRank {
     pub process: Option<ProcessKey>,
     pub record: DeviceRecord,
@@ -38,6 +38,7 @@ impl NsysRank {
 }
 
 /// Its part in one `ncclCommSplit`.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct CommSplit {
     pub parent: String,
     /// `None` if it joined no communicator.
@@ -45,7 +46,7 @@ pub struct CommSplit {
     pub key: Option<i32>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct StepRange {
     pub span: Span,
     /// From its name or its payload.

@@ -26,11 +26,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use self::database::Database;
-use self::export::{Communication, NsysExport};
+use self::export::Communication;
+pub use self::export::NsysExport;
 use self::member::NsysRank;
 use crate::import::format::{Importer, InputFormat};
 use crate::import::profile::limits::MAX_RANKS;
-use crate::import::profile::{self, HostClaim, Profile};
+use crate::import::profile::{self, HostClaim, Profile, Readers};
 use crate::trace::{Capabilities, ComputeRecord, Omission, RecordedTrack, Recording, WarningKind};
 
 pub static EXPORT: InputFormat = InputFormat {
@@ -51,8 +52,8 @@ const ONLY_MPI_CALLS: &str = "there is no NCCL kernel, so MPI calls were read. A
     its threads is in a call and its GPU, if traced, is idle, and a non-blocking call as lasting until its wait \
     returns";
 
-fn load(files: &[PathBuf]) -> Result<Recording> {
-    let mut exports = profile::read_each(files, export::read)?;
+fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
+    let mut exports: Vec<NsysExport> = readers.read_each(files)?;
     let communication = exports.iter().map(|export| export.communication).max().unwrap_or(Communication::Unknown);
     join_files(&mut exports, communication);
     let shared_names = profile::drop_false_names(exports.iter_mut().map(|export| host_claim(export, communication)))?;

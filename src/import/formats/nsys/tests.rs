@@ -69,7 +69,7 @@ impl TestRows {
     }
 
     fn load(self) -> Recording {
-        self.read_with(super::load).unwrap()
+        self.read_with(|files| super::load(files, crate::import::Readers::ALONE)).unwrap()
     }
 }
 
@@ -177,7 +177,7 @@ fn graphs_are_gaps_and_the_remedy_is_given() {
     assert!(warns(&recording, "hidden_kernels") && !warns(&job().load(), "hidden_kernels"));
 
     let error = graph(TestRows::default().kernel("gemm", 0, 1, 2), "5, 9")
-        .read_with(|files| Inputs::find(files)?.read())
+        .read_with(|files| Inputs::find(files)?.read(crate::import::Readers::ALONE))
         .err()
         .unwrap();
     assert!(error.to_string().contains("--cuda-graph-trace=node"), "{error}");

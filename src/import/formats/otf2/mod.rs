@@ -20,7 +20,7 @@ pub static ARCHIVE: InputFormat = InputFormat {
     noun: archive::NOUN,
     listed_as: archive::NOUN,
     recognise: |_, head| head.starts_with(ANCHOR_MARK),
-    importer: Importer::Unmatched(|files| archive::with_open(files, program::recording)),
+    importer: Importer::Unmatched(|files, _| archive::with_open(files, program::recording)),
     reads_compressed: false,
     how_to_capture: "it has no MPI message or collective. Record a program of 2 ranks or more with MPI's calls on",
 };
