@@ -9,7 +9,7 @@ use super::values::{check_injected_ranks, flag_map};
 use super::{require, usage};
 use crate::load::{self, ClockChoice};
 use crate::program::{Injection, Injections, ProgramSource};
-use crate::replay::{Plan, Replay};
+use crate::replay::{Plan, Replay, TimedPlan};
 use crate::results::Job;
 use crate::trace::Warning;
 
@@ -41,15 +41,16 @@ pub fn read_plan(paths: &[PathBuf], kernels: Option<&Path>, clock: ClockChoice) 
 }
 
 impl ReplayArgs {
-    pub fn read(&self) -> Result<(Plan, Vec<Warning>)> {
+    pub fn read(&self) -> Result<(TimedPlan, Vec<Warning>)> {
         require(!self.profile.is_empty(), || "replay needs --profile: a job's profile, or a saved plan".to_owned())?;
-        read_plan(&self.profile, self.kernels.as_deref(), ClockChoice::Auto)
+        let (plan, warnings) = read_plan(&self.profile, self.kernels.as_deref(), ClockChoice::Auto)?;
+        Ok((TimedPlan::new(plan).map_err(|error| usage(format!("{error:#}")))?, warnings))
     }
 
     /// `ranks` is by default the job's own. The caller adds the replay's warnings, once it is set up.
     pub fn job(
         &self,
-        (plan, warnings): (Plan, Vec<Warning>),
+        (plan, warnings): (TimedPlan, Vec<Warning>),
         ranks: Option<u32>,
         inject: &[Injection],
     ) -> Result<Job<Replay>> {

@@ -65,8 +65,8 @@ pub trait ProgramSource: Sync {
         0
     }
 
-    /// The longest that planned compute can keep a rank waiting, which the watchdog allows for.
-    fn longest_compute(&self) -> Nanos {
-        (0..self.world_size()).map(|rank| self.program(Rank(rank)).compute_time()).max().unwrap_or_default()
+    /// The longest that the planned compute of `rank` can keep another waiting, which the watchdog allows for.
+    fn longest_compute(&self, rank: Rank) -> Nanos {
+        self.program(rank).compute_time()
     }
 }

@@ -10,6 +10,7 @@ mod thresholds;
 mod widen;
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::label::PlanLabel;
@@ -36,18 +37,35 @@ pub struct Replay {
     replayed_step: Option<Nanos>,
 }
 
+/// Timing a plan simulates all of its ranks, so in a job one rank does it for all.
+#[derive(Serialize, Deserialize)]
+pub struct TimedPlan {
+    plan: Plan,
+    /// As in `Replay`.
+    replayed_step: Option<Nanos>,
+}
+
+impl TimedPlan {
+    pub fn new(plan: Plan) -> Result<Self> {
+        let replay = Replay::as_recorded(Self { plan, replayed_step: None });
+        let time = |_| simulate::iteration_time(&replay, &catalog::find::<Network>("ideal")?);
+        Ok(Self { replayed_step: replay.plan.profile.as_ref().map(time).transpose()?, plan: replay.plan })
+    }
+}
+
 impl Replay {
-    /// `world_size` is by default the plan's.
-    pub fn new(plan: Plan, is_healed: bool, world_size: Option<u32>) -> Result<Self> {
+    fn as_recorded(TimedPlan { plan, replayed_step }: TimedPlan) -> Self {
         let (groups, recorded_ranks) = (rank_groups(&plan), plan.ranks.len() as u32);
-        let mut replay = Self { plan, groups, recorded_ranks, is_healed, keeps_transfers: true, replayed_step: None };
-        if replay.plan.profile.is_some() {
-            replay.replayed_step = Some(simulate::iteration_time(&replay, &catalog::find::<Network>("ideal")?)?);
-        }
+        Self { plan, groups, recorded_ranks, is_healed: false, keeps_transfers: true, replayed_step }
+    }
+
+    /// `world_size` is by default the plan's.
+    pub fn new(plan: TimedPlan, is_healed: bool, world_size: Option<u32>) -> Result<Self> {
+        let mut replay = Self { is_healed, ..Self::as_recorded(plan) };
         if is_healed {
             replay.plan.heal();
         }
-        if let Some(world_size) = world_size.filter(|&ranks| ranks != recorded_ranks) {
+        if let Some(world_size) = world_size.filter(|&ranks| ranks != replay.recorded_ranks) {
             replay.plan = replay.plan.widened(world_size)?;
             replay.groups = rank_groups(&replay.plan);
         }

@@ -107,7 +107,7 @@ impl ProgramSource for Workload {
         self.mesh.stage(rank)
     }
 
-    fn longest_compute(&self) -> Nanos {
+    fn longest_compute(&self, _: Rank) -> Nanos {
         let forward = self.times.forward.scaled(if self.step.recompute == Recompute::None { 1.0 } else { 2.0 });
         (forward + self.times.backward).scaled(self.routing.imbalance) + self.step.optimizer_time
     }

@@ -12,7 +12,7 @@ use super::period::PeriodFlags;
 use crate::analysis::windows::measured;
 use crate::analysis::{self, Options};
 use crate::cli::usage;
-use crate::replay::{Plan, Replay};
+use crate::replay::{Plan, Replay, TimedPlan};
 use crate::report::export::{ChakraExport, Destination, ExportFormat, ExportPlan};
 use crate::report::tables::{ExportedRun, Table};
 use crate::text::printable;
@@ -105,7 +105,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn export_step(args: &Args) -> Result<Vec<PathBuf>> {
     let (plan, warnings) = args.input.read_plan()?;
-    let replay = Replay::new(plan, false, None)?;
+    let replay = Replay::new(TimedPlan::new(plan)?, false, None)?;
     replay.require_sizes()?;
     let export = ChakraExport::new(&replay, &args.out)?;
     spare_inputs(&export.destination, &args.input.paths)?;

@@ -75,7 +75,7 @@ impl ProgramSource for LargestRound {
         "a rail for each rank of a host".to_owned()
     }
 
-    fn longest_compute(&self) -> Nanos {
+    fn longest_compute(&self, _: Rank) -> Nanos {
         Nanos::ZERO
     }
 }

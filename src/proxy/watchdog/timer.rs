@@ -125,12 +125,12 @@ impl Watchdog {
     /// All ranks call this together, once there is a folder to leave their states in.
     pub fn arm(&self, world: &World, job: &Job, context: HangContext) {
         let sizes = context.schedule.program.comms().flat_map(|(.., comm)| comm.operations()).map(|op| op.bytes);
-        let mut largest = [0];
-        world.max(&[sizes.max().unwrap_or(0).try_into().unwrap_or(i64::MAX)], &mut largest);
+        let (bytes, mut largest) = (sizes.max().unwrap_or(0).try_into().unwrap_or(i64::MAX), [0; 2]);
+        world.max(&[bytes, job.source.longest_compute(world.rank()).0], &mut largest);
         self.context.get_or_init(|| context);
         let mut state = self.state();
         state.timeout = self.given.unwrap_or(MIN_DEFAULT_TIMEOUT + Nanos(largest[0].saturating_mul(NANOS_PER_BYTE)));
-        state.compute = job.injections.longest(job.source.longest_compute());
+        state.compute = job.injections.longest(Nanos(largest[1]));
     }
 
     /// Once it is known that compute takes `factor` times as long as was planned.
