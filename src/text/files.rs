@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::units::{Bytes, MIB};
 
-/// Of a file that is read whole. The summary of the longest simulation has a third of this.
+/// Of a file that is read whole. The summary of the longest simulation fits.
 const MAX_TEXT_BYTES: u64 = 512 * MIB;
 
 /// UTF-8 from bytes that are UTF-8, or UTF-16 with a byte order mark. A bad byte becomes U+FFFD.

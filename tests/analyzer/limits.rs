@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::process::Command;
 
+use integer_encoding::VarInt;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::Outcome;
@@ -55,4 +57,29 @@ fn a_file_that_is_too_long_is_not_read() {
         File::options().write(true).open(folder.path().join(name)).unwrap().set_len(2 << 30).unwrap();
         capped(&folder, words).refuses(&[name, why]);
     }
+}
+
+#[test]
+fn a_few_bytes_cannot_stand_for_a_billion_members() {
+    let folder = TempDir::new().unwrap();
+    let config = Value::from_iter((0..1000).map(|id| (id.to_string(), json!({"desc": "default_pg", "ranks": "[]"}))));
+    let dump = json!({"version": "2.10", "pg_config": config, "entries": []});
+    fs::write(folder.path().join("dump1048575"), dump.to_string()).unwrap();
+    capped(&folder, "analyze dump1048575").refuses(&["dump1048575", "over 16777216 members"]);
+
+    let block = |kind: u8, json: Value| {
+        let body = format!("\0{json}");
+        let covered = [&[kind][..], &body.len().encode_var_vec(), body.as_bytes()].concat();
+        [&covered[..], &crc32fast::hash(&covered).to_le_bytes()].concat()
+    };
+    let header = json!({
+        "run": "a", "rank": 0, "world_size": 1 << 22, "host": "h", "origin_ns": 0, "mode": "dp", "model": "m",
+        "backend": "mpi_cpu", "simulated": false, "local_ranks": 1, "local_cores": 1,
+    });
+    let groups =
+        Value::from_iter((0..300).map(|id| json!({"label": id.to_string(), "first": 0, "stride": 1, "size": 1 << 22})));
+    let sequence = json!({"groups": groups, "ops": [{"op": "all_reduce", "stream": 0, "group": 0}], "order": [0]});
+    let trace = [b"SKEWTRC\n\x01\0\0\0".to_vec(), block(1, header), block(2, sequence)].concat();
+    fs::write(folder.path().join("rank-0.trace"), trace).unwrap();
+    capped(&folder, "analyze rank-0.trace").refuses(&["rank-0.trace", "over 67108864 members"]);
 }

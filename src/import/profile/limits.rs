@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 
 const MAX_FILE_BYTES: u64 = 64 << 30;
 pub const MAX_RANKS: u32 = 1 << 20;
+/// Of all the process groups of one file together, since a short text can stand for a long list.
+pub const MAX_GROUP_MEMBERS: u64 = 1 << 24;
 /// In one file.
 pub const MAX_DEVICES: usize = 1 << 16;
 /// Of one GPU. Kernels differ by name, stream and metadata.

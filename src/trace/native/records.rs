@@ -9,6 +9,8 @@ use crate::units::{Dtype, Nanos, OpKind, Rank};
 
 /// No job is larger. The bound keeps a damaged file from asking for endless memory.
 const MAX_RANKS: u32 = 1 << 22;
+/// Of all groups of a sequence together, since a few bytes stand for a group of any size.
+const MAX_MEMBERS: u64 = 1 << 26;
 
 /// The `mode` of a recorded program, whose `model` is its name.
 pub const RECORDED: &str = "record";
@@ -169,6 +171,8 @@ impl Sequence {
 
     /// After this, every index in the sequence can be followed.
     pub fn check(&self, header: &Header) -> Result<()> {
+        let members: u64 = self.groups.iter().map(|group| u64::from(group.size)).sum();
+        ensure!(members <= MAX_MEMBERS, "its groups have over {MAX_MEMBERS} members in all");
         for group in &self.groups {
             let GroupRecord { first, stride, width, size, .. } = *group;
             let last_run = u64::from(first.0) + u64::from(stride) * u64::from((size / width.max(1)).saturating_sub(1));

@@ -8,7 +8,7 @@ mod tree;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use memchr::memmem;
 use rustc_hash::FxHashMap;
 
@@ -17,7 +17,7 @@ use self::dump::NamedGroup;
 use crate::ids::{StreamId, TiVec};
 use crate::import::format::{Importer, InputFormat};
 use crate::import::profile::durations::{self, TimedCall, TimedEvent};
-use crate::import::profile::limits::MAX_RANKS;
+use crate::import::profile::limits::{MAX_GROUP_MEMBERS, MAX_RANKS};
 use crate::import::profile::{self, DeviceRecord, Kernel, Profile, Readers, RecordBuilder};
 use crate::numbering::Numbering;
 use crate::progress;
@@ -82,7 +82,7 @@ fn load(paths: &[PathBuf], readers: Readers) -> Result<Recording> {
         }
     }
     job.timed.first().with_context(|| format!("cannot use {}; dump or copy it again", some_of(&damaged)))?;
-    job.find_members();
+    job.find_members(files[0].1)?;
     let (profiles, times) = job.profiles();
     let capabilities = Capabilities { compute: ComputeRecord::Absent, ..Capabilities::default() };
     let mut recording = profile::assemble("flight-recorder dump", capabilities, profiles)?;
@@ -119,9 +119,15 @@ impl JobDumps {
     }
 
     /// Gloo lists no group's members.
-    fn find_members(&mut self) {
+    fn find_members(&mut self, first_file: &Path) -> Result<()> {
         let FlightDumps { world_size, groups, dumps, calls } = &mut self.flight;
         *calls = self.calls.keys.iter().map(|(call, _)| call.clone()).collect();
+        let of_all = groups.iter().filter(|group| group.is_default && group.ranks.is_empty()).count() as u64;
+        ensure!(
+            of_all * u64::from(*world_size) <= MAX_GROUP_MEMBERS,
+            "the process groups of the job of {} have over {MAX_GROUP_MEMBERS} members in all; dump it again",
+            first_file.display()
+        );
         let is_listed: TiVec<FlightGroupId, bool> = groups.iter().map(|group| !group.ranks.is_empty()).collect();
         for dump in dumps {
             let unlisted = dump.entries.iter().map(|entry| entry.group).filter(|&group| !is_listed[group]);
@@ -129,6 +135,7 @@ impl JobDumps {
         }
         let unlisted = groups.iter_mut().zip(is_listed).filter(|(group, is_listed)| group.is_default && !is_listed);
         unlisted.for_each(|(group, _)| group.ranks = (0..*world_size).map(Rank).collect());
+        Ok(())
     }
 
     /// Also says whether any has times.

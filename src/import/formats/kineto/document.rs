@@ -13,13 +13,11 @@ use super::process_group::ProcessGroup;
 use super::source::JsonSource;
 use crate::import::profile::Reduced;
 use crate::import::profile::json::{self, JsonCursor, Scan, ScanError, text};
-use crate::import::profile::limits::MAX_RANKS;
+use crate::import::profile::limits::{MAX_GROUP_MEMBERS, MAX_RANKS};
 use crate::units::{Nanos, Rank};
 
 /// Small enough to stay in a core's cache between inflating and scanning.
 const WINDOW_BYTES: usize = 256 << 10;
-/// Of all the process groups of one file together, since a short text can stand for a long list.
-const MAX_GROUP_MEMBERS: u64 = 1 << 24;
 /// Top-level keys, at which reading can take up again.
 const TOP_LEVEL_KEYS: [&[u8]; 5] =
     [b"traceEvents", b"baseTimeNanoseconds", b"distributedInfo", b"host_name", b"traceName"];
