@@ -154,6 +154,14 @@ mod tests {
     }
 
     #[test]
+    fn a_slow_links_bandwidth_is_not_shown_as_zero() {
+        let mut builder = SummaryBuilder::new(Summary::default(), &program([Traffic::AllReduce(100_000)]), 2);
+        builder.add(Nanos::seconds(1), [Nanos::seconds(1)]);
+        let text = results::text(&builder.summary(true));
+        assert_eq!(Vec::from_iter(text.split_whitespace().rev().take(2)), ["0.0006000", "0.0004000"], "{text}");
+    }
+
+    #[test]
     fn sends_meet_their_receives_and_bystanders_have_no_slot() {
         let exchange = |peer, send, recv| Traffic::Exchange { peer: Rank(peer), send, recv };
         let root = program([exchange(1, 8, 0), exchange(1, 8, 8), Traffic::AllReduce(8)]);

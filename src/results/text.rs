@@ -38,7 +38,7 @@ pub fn text(summary: &Summary) -> String {
 }
 
 fn cells(row: &CollectiveTotals, iterations: u64) -> Vec<String> {
-    let bandwidth = |gb_s: Option<f64>| gb_s.map_or("-".to_owned(), |gb_s| format!("{gb_s:.3}"));
+    let bandwidth = |gb_s: Option<f64>| gb_s.map_or("-".to_owned(), figure);
     vec![
         row.op.name().to_owned(),
         row.group.clone(),
