@@ -12,7 +12,7 @@ const SCANS: f64 = 1.85;
 /// A third of its 223 MB.
 const MEGABYTES: f64 = 74.0;
 
-fn analyze(bench: &Bench, path: &str) -> Result<Cost> {
+pub fn analyze(bench: &Bench, path: &str) -> Result<Cost> {
     let found = bench.json(&format!("analyze {path}"))?;
     ensure!(
         found["totals"]["collectives"] == COLLECTIVES && found["verdict"] == "healthy",
@@ -50,12 +50,4 @@ fn bare_scan(bench: &Bench) -> Result<f64> {
     let rows = query.query_map([], |row| <(i64, i64, i64, i64)>::try_from(row))?.collect::<Result<Vec<_>, _>>()?;
     ensure!(rows.len() as i64 == RANKS * COLLECTIVES, "the scan missed rows");
     Ok(began.elapsed().as_secs_f64())
-}
-
-pub fn pytorch(bench: &mut Bench) -> Result<()> {
-    profiles::write_pytorch(&bench.path("pytorch"))?;
-    let ours = analyze(bench, "pytorch")?;
-    let gzip = best(bench.command("gzip", "-dc").args((0..RANKS).map(|rank| format!("pytorch/{rank}.json.gz"))))?;
-    bench.check("time over that of gzip -dc", ours.seconds / gzip.seconds, ..=1.0);
-    Ok(())
 }

@@ -11,8 +11,10 @@ mod model;
 mod profiles;
 mod proxies;
 mod published;
+mod pytorch;
 mod record;
 mod scale;
+mod startup;
 
 use std::process::ExitCode;
 
@@ -22,10 +24,11 @@ use self::measure::Bench;
 
 type Part = fn(&mut Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 14] = [
     ("nsys", analyzer::nsys),
-    ("pytorch", analyzer::pytorch),
+    ("pytorch", pytorch::run),
     ("scale", scale::run),
+    ("startup", startup::run),
     ("overlap", proxies::overlap),
     ("bare", proxies::without_compute),
     ("tracing", proxies::tracing),
@@ -42,6 +45,9 @@ fn main() -> Result<ExitCode> {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if words.first().is_some_and(|word| word == bare::COMMAND) {
         return bare::run(&words[1..]).map(|()| ExitCode::SUCCESS);
+    }
+    if words == [startup::COMMAND] {
+        return startup::start_mpi().map(|()| ExitCode::SUCCESS);
     }
     if let Some(word) = words.iter().find(|word| PARTS.iter().all(|(name, _)| name != word)) {
         anyhow::bail!("there is no part `{word}`; choose from {}", PARTS.map(|(name, _)| name).join(", "));

@@ -12,7 +12,7 @@ use rusqlite::Connection;
 
 pub const RANKS: i64 = 8;
 pub const COLLECTIVES: i64 = 64_000;
-const NAMES: [&str; 2] =
+pub const NAMES: [&str; 2] =
     ["ampere_bf16_s16816gemm_bf16_128x128_ldg8_f2f_tn", "ncclDevKernel_AllReduce_Sum_bf16_RING_LL"];
 const ARGUMENTS: [&str; 2] = ["", "(ncclDevKernelArgsStorage<(unsigned long)4096>)"];
 
