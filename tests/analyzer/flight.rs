@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::html::{report, summary};
 use crate::support::{MS, analysis, analyze, assert_near, column, reference, survives_damage, warns};
 
 /// Of 4 ranks: all, and two pairs.
@@ -75,6 +76,8 @@ fn hang(entries: impl Fn(u32) -> Option<Vec<Value>>) -> (Value, String) {
     let found = analysis(folder.path(), &[]);
     assert_eq!(found["verdict"], "hang");
     let culprits = &found["hang"]["culprits"];
+    let drawn = &summary(&report(folder.path(), &[]))["job"]["hang"];
+    assert_eq!(column(&drawn["culprits"], "rank"), column(culprits, "rank"));
     (
         json!([column(culprits, "rank"), column(culprits, "fault"), found["hang"]["suspects"]]),
         analyze(folder.path(), &[]).text(),

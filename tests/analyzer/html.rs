@@ -22,13 +22,13 @@ fn outcome(input: &Path, page: &Path, flags: &[&str]) -> Outcome {
 }
 
 #[track_caller]
-fn report(input: &Path, flags: &[&str]) -> String {
+pub fn report(input: &Path, flags: &[&str]) -> String {
     let folder = TempDir::new().unwrap();
     assert_eq!(outcome(input, &folder.path().join("page.html"), flags).text(), "");
     fs::read_to_string(folder.path().join("page.html")).unwrap()
 }
 
-fn summary(page: &str) -> Value {
+pub fn summary(page: &str) -> Value {
     let (_, rest) = page.split_once("<script id=\"summary\" type=\"text/plain\">").unwrap();
     let gzipped = base64::engine::general_purpose::STANDARD.decode(rest.split_once('<').unwrap().0).unwrap();
     serde_json::from_reader(GzDecoder::new(&gzipped[..])).unwrap()
@@ -77,6 +77,13 @@ fn findings_are_those_of_analyze_and_each_has_its_evidence() {
     assert_eq!(Value::from_iter([0, 1].map(|at| shown[at]["view"]["tracks"].clone())), json!([[48], [21]]));
     assert_eq!(column(&page["job"]["steps"]["bars"], "duration"), column(&found["steps"], "duration_ns"));
     assert_eq!(page["job"]["replicas"]["cells"][1][1], json!([20, 21, 22, 23]));
+}
+
+#[test]
+fn a_straggler_that_only_its_neighbours_wait_for_is_shown_in_a_message() {
+    let page = summary(&report(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v2-record-slow"), &[]));
+    let caption = page["job"]["findings"][0]["view"]["caption"].as_str().unwrap();
+    assert!(caption.starts_with("Rank 1 comes 20") && caption.contains("ms late to MPI send and receive"), "{caption}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::thresholds::MAX_FIRST_TRACKS;
+use super::thresholds::{MAX_FIRST_TRACKS, MAX_LEAD_UP};
 use super::view::{FindingView, KeptCollective, ViewSubject};
 use crate::analysis::evidence::Hang;
 use crate::analysis::steps::Step;
@@ -56,7 +56,8 @@ impl<'a> ViewSearch<'a> {
             _ => return,
         };
         // A pipeline's pairs wait for each other by design.
-        let merit = (one.earliest >= self.since, !one.is_pair, time);
+        let is_by_design = one.is_pair && self.findings.stages.len() > 1;
+        let merit = (one.earliest >= self.since, !is_by_design, time);
         if self.findings.options.window.contains(one.latest) && self.best.is_none_or(|(best, _)| merit > best) {
             self.best = Some((merit, one));
         }
@@ -78,12 +79,7 @@ impl<'a> ViewSearch<'a> {
             tracks.retain(|&track| Some(track) != one.last_track);
             let tracks = one.last_track.into_iter().chain(tracks).collect();
             let subject = if self.cause == Cause::SlowTransfer { ViewSubject::Transfer } else { ViewSubject::Arrival };
-            return Some(FindingView {
-                span: Span { start: one.earliest, end: one.end },
-                tracks,
-                collective: Some(one),
-                subject,
-            });
+            return Some(FindingView { span: self.leading_up_to(one), tracks, collective: Some(one), subject });
         }
         if let Some(hang) = self.findings.hang().filter(|_| self.cause == Cause::Hang) {
             return Some(self.of_hang(hang, tracks));
@@ -93,6 +89,16 @@ impl<'a> ViewSearch<'a> {
         }
         let (step, subject) = self.step()?;
         Some(FindingView { span: step.extent, tracks, collective: None, subject })
+    }
+
+    /// From the start of its step if that is near, since what made a rank late may lie anywhere in it.
+    fn leading_up_to(&self, one: KeptCollective) -> Span {
+        let earliest = one.earliest - (one.end - one.earliest).scaled(MAX_LEAD_UP);
+        let step = self.findings.steps.all.iter().rfind(|step| step.start <= one.earliest);
+        Span {
+            start: step.map(|step| step.start).filter(|&start| start >= earliest).unwrap_or(one.earliest),
+            end: one.end,
+        }
     }
 
     /// From the last step that was recorded before it.

@@ -59,6 +59,7 @@ fn a_straggler_is_shown_where_it_came_latest_and_not_where_another_did() {
     assert_eq!((view.subject, &view.tracks[..]), (ViewSubject::Arrival, &[TrackId(2)][..]));
     assert_eq!((view.collective.unwrap().index, overview.occurrences[0].index), (9, 5));
     assert!(overview.tracks.iter().all(|track| track.kept.len() == 2));
+    assert_eq!(view.span.length(), Nanos::millis(124), "the compute that made it late is not in view");
 }
 
 #[test]

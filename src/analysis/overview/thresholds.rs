@@ -25,6 +25,8 @@ pub const MAX_DETAILED_OCCURRENCES: usize = 128;
 pub const DETAIL_REACHES: [f64; 3] = [1.0, 8.0, 64.0];
 /// An occurrence's latest members, and stragglers, whose detail is kept first, as a large group's may not fit.
 pub const MAX_FIRST_TRACKS: usize = 8;
+/// A finding's view may begin so many of its collective's lengths before it. With more, that would be too small to see.
+pub const MAX_LEAD_UP: f64 = 8.0;
 
 /// Up to this many ranks each have a row. With more, there are at most this many rows beside those of named ranks.
 pub const MAX_ROWS: usize = 24;

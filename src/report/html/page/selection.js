@@ -50,7 +50,7 @@ export function askedStretch(run) {
  */
 export function visit(run, from, to, changes = {}) {
   const nothing = { collective: null, finding: null, rank: null, host: null, row: null };
-  const margin = (to - from) * (changes.collective ? 0.6 : 0.05);
+  const margin = (to - from) * (changes.finding ? 0.25 : changes.collective ? 0.6 : 0.05);
   const stretch = stretchChanges(run, Math.max(0, from - margin), Math.min(Math.max(to, run.length), to + margin));
   go("timeline", { ...nothing, ...stretch, ...changes });
 }

@@ -91,7 +91,7 @@ export class Timeline {
       this.status,
     );
     const hasUnmatched = run.tracks.some(({ percents }) => percents.subarray(3 * run.bins.count).some(Boolean));
-    const parts = [...PARTS.slice(0, hasUnmatched ? 4 : 3), ...(run.hang ? ["stuck"] : [])];
+    const parts = [...PARTS.slice(run.records_compute ? 0 : 1, hasUnmatched ? 4 : 3), ...(run.hang ? ["stuck"] : [])];
     return section(
       "timeline",
       "Timeline",
