@@ -113,7 +113,7 @@ fn facts(timeline: &Timeline, findings: &Findings, step: &TypicalStep<'_>, sent:
         steps: step.durations.len(),
         unlike_steps: step.unlike_steps,
         median_step_ns: midpoint_median(durations.iter().copied()).unwrap_or_default(),
-        mean_step_ns: mean_length(&durations),
+        mean_step_ns: mean_length(durations),
         findings: distinct(causes).into_iter().map(str::to_owned).collect(),
         collectives: sent.len(),
         lacks_sizes: !lacking.is_empty() && (!has_sizes || lacks_messages || matters(transfers.sum())),
