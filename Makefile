@@ -12,8 +12,9 @@ setup:
 demo:
 	@$(call mpi_choice,mpi_cpu) scripts/demo.sh
 
+otf2 = $(shell pkg-config --atleast-version 3 otf2 && echo otf2)
 # One build has every backend, since none needs its library until it runs.
-cargo_test = $(CARGO) test --locked --no-fail-fast --workspace --features $(call quote,$(BACKEND_TABLE) nvml $(shell pkg-config --atleast-version 3 otf2 && echo otf2))
+cargo_test = $(CARGO) test --locked --no-fail-fast --workspace --features $(call quote,$(BACKEND_TABLE) nvml $(otf2))
 
 # Plain cargo and the tests take their MPI from PATH, so that is where set-up must find one.
 test:
@@ -30,7 +31,7 @@ test-real:
 
 bench:
 	@MPI_HOME= CXX= scripts/setup.sh --programs
-	$(CARGO) bench --locked --bench ratios -- $(PARTS)
+	$(CARGO) bench --locked --features $(call quote,$(otf2)) --bench ratios -- $(PARTS)
 
 # SKEWBENCH names a binary to score. Without it, this checkout's is built.
 accuracy_flag = $(if $($2),--$1 $(call quote,$($2)))

@@ -3,18 +3,22 @@
 
 mod analyzer;
 mod bare;
+mod exports;
 mod gemm;
+mod importers;
+mod inferred;
+mod job;
 mod layouts;
 mod live;
 mod measure;
 mod model;
-mod profiles;
 mod proxies;
 mod published;
 mod pytorch;
 mod record;
 mod scale;
 mod startup;
+mod texts;
 
 use std::process::ExitCode;
 
@@ -24,9 +28,11 @@ use self::measure::Bench;
 
 type Part = fn(&mut Bench) -> Result<()>;
 
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 16] = [
     ("nsys", analyzer::nsys),
     ("pytorch", pytorch::run),
+    ("importers", importers::run),
+    ("inferred", inferred::run),
     ("scale", scale::run),
     ("startup", startup::run),
     ("overlap", proxies::overlap),

@@ -25,6 +25,12 @@ pub struct Cost {
     pub megabytes: f64,
 }
 
+impl std::fmt::Display for Cost {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:.3} s, {:.0} MB", self.seconds, self.megabytes)
+    }
+}
+
 impl Bench {
     pub fn new() -> Result<Self> {
         Ok(Self { folder: TempDir::new()?, runs: 0, missed: 0 })
@@ -99,7 +105,17 @@ pub fn cost(command: &mut Command) -> Result<Cost> {
 
 /// The quickest of five runs.
 pub fn best(command: &mut Command) -> Result<Cost> {
-    let costs = (0..5).map(|_| cost(command)).collect::<Result<Vec<Cost>>>()?;
+    best_of(5, command)
+}
+
+/// The share of its work that more cores would not shorten, by Amdahl's law from its times on one thread and on two.
+pub fn serial_share(mut command: Command, runs: usize) -> Result<f64> {
+    let one = best_of(runs, command.env("RAYON_NUM_THREADS", "1"))?;
+    Ok(2.0 * best_of(runs, command.env("RAYON_NUM_THREADS", "2"))?.seconds / one.seconds - 1.0)
+}
+
+pub fn best_of(runs: usize, command: &mut Command) -> Result<Cost> {
+    let costs = (0..runs).map(|_| cost(command)).collect::<Result<Vec<Cost>>>()?;
     costs.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)).context("no run")
 }
 

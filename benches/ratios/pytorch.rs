@@ -12,16 +12,17 @@ use flate2::write::GzEncoder;
 use rayon::prelude::*;
 
 use crate::analyzer::analyze;
+use crate::job::{Job, SLOW_RANK, Work};
 use crate::measure::{Bench, SKEWBENCH, best, cost, output};
-use crate::profiles::{self, RANKS};
+use crate::texts;
 
+const RANKS: i64 = Job::MILLION.ranks();
 const STEPS: i64 = 50;
 /// Each is followed by an all-reduce. TraceLens's time grows with the square of their number, so they are few.
 const LAYERS: i64 = 20;
 const KERNELS_IN_LAYER: i64 = 10;
 /// As NCCL used to name it, since HTA knows no other name. It also ignores one under a hundredth of a step.
 const ALL_REDUCE: &str = "ncclKernel_AllReduce_RING_LL_Sum___nv_bfloat16";
-const SLOW_RANK: i64 = 5;
 
 /// Each peer's name, the variable for a Python that has it, and a program that ends by printing the straggler.
 const PEERS: [(&str, &str, &str); 2] = [
@@ -41,9 +42,9 @@ print(TraceLens.NcclAnalyser(files, len(files), use_multiprocessing=True).build_
 ];
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    profiles::write_pytorch(&bench.path("pytorch"))?;
+    texts::pytorch(Job::MILLION, &bench.path("pytorch"))?;
     let ours = analyze(bench, "pytorch")?;
-    let gzip = best(bench.command("gzip", "-dc").args((0..RANKS).map(|rank| format!("pytorch/{rank}.json.gz"))))?;
+    let gzip = best(bench.command("gzip", "-dc").args((0..RANKS).map(|rank| format!("pytorch/rank_{rank}.json.gz"))))?;
     bench.check("time over that of gzip -dc", ours.seconds / gzip.seconds, ..=1.0);
     println!("  time over a bare scan: {:.1}", ours.seconds / bare_scan(&bench.path("pytorch"))?);
     beside_peers(bench)
@@ -78,7 +79,7 @@ fn beside_peers(bench: &mut Bench) -> Result<()> {
 /// The best of five times to inflate every file and count its braces, with our library and on all cores.
 fn bare_scan(folder: &Path) -> Result<f64> {
     let braces = |rank: i64| {
-        let file = File::open(folder.join(format!("{rank}.json.gz")))?;
+        let file = File::open(folder.join(format!("rank_{rank}.json.gz")))?;
         let (mut text, mut count) = (BufReader::with_capacity(256 << 10, GzDecoder::new(file)), 0);
         while let piece @ [_, ..] = text.fill_buf()? {
             let length = piece.len();
@@ -106,7 +107,7 @@ struct RankTrace {
 
 impl RankTrace {
     fn create(folder: &Path, rank: i64) -> Result<Self> {
-        let file = File::create(folder.join(format!("{rank}.json.gz")))?;
+        let file = File::create(folder.join(format!("rank_{rank}.json.gz")))?;
         let mut file = BufWriter::new(GzEncoder::new(file, Compression::default()));
         let job = format!(r#"{{"backend": "nccl", "rank": {rank}, "world_size": {RANKS}}}"#);
         write!(file, r#"{{"schemaVersion": 1, "distributedInfo": {job}, "traceEvents": ["#)?;
@@ -147,7 +148,7 @@ fn write_steps(folder: &Path) -> Result<()> {
             for trace in &mut traces {
                 let usual = if trace.rank == SLOW_RANK { 390 } else { 300 };
                 for _ in 0..KERNELS_IN_LAYER {
-                    trace.launch("aten::mm", profiles::NAMES[0], usual + random.i64(0..20), 7, "")?;
+                    trace.launch("aten::mm", Work::Compute.name().0, usual + random.i64(0..20), 7, "")?;
                 }
             }
             let end = traces.iter().map(|trace| trace.now).max().unwrap_or(0) + random.i64(1500..1600);

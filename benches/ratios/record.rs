@@ -53,9 +53,14 @@ fn quickest(rounds: &[Round<String>], words: &str) -> Result<Round<f64>> {
     Ok([least(0)?, least(1)?, least(2)?])
 }
 
+/// Makes `./program`.
+pub fn compile(bench: &Bench) -> Result<()> {
+    output(bench.command("mpicc", "-O2 -pthread -o program").arg(format!("{SOURCES}/program.c"))).map(drop)
+}
+
 pub fn run(bench: &mut Bench) -> Result<()> {
     std::fs::copy(format!("{SOURCES}/melt.lammps"), bench.path("melt"))?;
-    output(bench.command("mpicc", "-O2 -pthread -o program").arg(format!("{SOURCES}/program.c")))?;
+    compile(bench)?;
 
     // Each rank's writer shares its core. It runs too seldom to be in the median batch, and is in all other figures.
     let (runs, _) = rounds(bench, CALLS, CALL_ROUNDS)?;
