@@ -150,7 +150,7 @@ impl WorkChange {
 
     /// How much less the work up to a position takes. Only the difference between two positions' has a meaning.
     /// `place` is where the last call's search ended, and 0 at first.
-    #[inline]
+    #[inline(always)]
     pub fn saved_by(&self, position: Position, place: &mut usize) -> Nanos {
         match self {
             Self::AsPlanned => position.overrun,

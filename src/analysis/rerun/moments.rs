@@ -44,7 +44,8 @@ pub enum Ready {
     At(TimesAt),
 }
 
-/// Those of some neighbouring ranks in one batch.
+/// Those of some neighbouring ranks in one batch. Aligned, so that two cores never write to one cache line.
+#[repr(align(128))]
 #[derive(Default)]
 struct MomentList {
     moments: Vec<Moment>,
@@ -118,6 +119,7 @@ struct RunningEvent {
     blocked_at: Option<Position>,
 }
 
+#[repr(align(64))]
 pub struct RankMoments<'a> {
     track: TrackId,
     changes: RankChanges<'a>,

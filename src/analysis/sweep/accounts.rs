@@ -124,7 +124,8 @@ pub struct Bookkeeper<'a> {
     borders: TiVec<TrackId, Vec<Nanos>>,
     /// Where events are lost, and so nothing is known.
     gaps: TiVec<TrackId, Vec<Span>>,
-    accounts: Mutex<TimeAccounts>,
+    /// Apart from the rest, which other cores read for every event.
+    accounts: Box<Mutex<TimeAccounts>>,
 }
 
 impl<'a> Bookkeeper<'a> {
@@ -139,7 +140,7 @@ impl<'a> Bookkeeper<'a> {
             window,
             borders: tracks.iter().map(|track| steps::borders(timeline, track)).collect(),
             gaps: gaps.collect(),
-            accounts: Mutex::new(TimeAccounts { ranks, steps: Vec::new(), numbers }),
+            accounts: Box::new(Mutex::new(TimeAccounts { ranks, steps: Vec::new(), numbers })),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::units::Nanos;
 /// So many events, over all tracks, stay in a processor's cache.
 const BATCH_EVENTS: usize = 1 << 15;
 /// Turning to a track costs as much as several of its events. So it reads this many, as far as memory allows.
-const LEAST_TRACK_EVENTS: usize = 24;
+const LEAST_TRACK_EVENTS: usize = 64;
 const MAX_BATCH_EVENTS: usize = 1 << 18;
 const PIECES_PER_CORE: usize = 4;
 const MAX_TRACKS_TOGETHER: usize = 256;

@@ -73,6 +73,8 @@ struct OpenEvent {
     placed: bool,
 }
 
+/// Aligned, so that two cores never write to one cache line.
+#[repr(align(64))]
 pub struct TrackCursor<'a> {
     timeline: &'a Timeline,
     track: &'a Track,

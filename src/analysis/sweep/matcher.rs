@@ -32,6 +32,8 @@ pub struct QueueMatcher<'a> {
     parts: Vec<MatcherPart>,
 }
 
+/// Aligned, so that two cores never write to one cache line.
+#[repr(align(128))]
 #[derive(Default)]
 struct MatcherPart {
     /// The members so far, by queue and position.

@@ -211,10 +211,6 @@ impl<'a> Repetitions<'a> {
             (spans[position], end) = (span, end.max(span.end));
         }
         (self.read, self.last_end) = (self.data.len() - data.len(), end);
-        // A sweep holds a block of every rank.
-        if self.read > data.len() / 4 {
-            (self.data, self.read) = (data.to_vec(), 0);
-        }
         Ok(Some((Span { start: begin, end: self.last_end }, &self.spans)))
     }
 }
