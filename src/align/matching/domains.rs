@@ -16,6 +16,7 @@ use super::{clusters, shared_ends};
 use crate::align::clocks::{ClockErrors, ClockEstimates, ClockModel};
 use crate::ids::{ClockId, TiVec, TrackId, ids, ti_vec};
 use crate::numbering::Numbering;
+use crate::stats::share;
 use crate::trace::RecordedTracks;
 use crate::units::Nanos;
 
@@ -124,14 +125,14 @@ impl DomainLinker<'_> {
         let long: Vec<SeriesId> = self.series.keys().filter(|&id| self.series[id].len() >= min_events).collect();
         let mut kinds = Numbering::<usize, _>::default();
         let mut untried = Vec::from_iter(long.iter().map(|&id| (id, kinds.number(self.series[id].kind()))));
-        let mut fruitless = vec![0; kinds.keys.len()];
-        while self.members.len() > 1 && fruitless.iter().sum::<usize>() < MAX_FRUITLESS_TRIALS {
+        let (mut poor, mut fruitless) = (vec![0; kinds.keys.len()], 0);
+        while self.members.len() > 1 && fruitless < MAX_FRUITLESS_TRIALS {
             // Each trial is against all series, so a large job has few. A small domain's are the likeliest to link it, and
             // neighbours are alike, so they are taken out of order.
             let turn = |&&(id, kind): &&(SeriesId, usize)| {
                 let size = || self.members[&self.domain(id)].tracks.len();
                 (long.len() > MAX_SERIES_IN_TURN)
-                    .then(|| (fruitless[kind] / MAX_FRUITLESS_SERIES, kind, size(), id.0.reverse_bits()))
+                    .then(|| (poor[kind] / MAX_POOR_TRIALS, kind, size(), id.0.reverse_bits()))
             };
             let Some(&(a, kind)) = untried.iter().min_by_key(turn) else { return };
             let possible = long.iter().filter(|&&b| self.series[a].may_pair_with(&self.series[b]));
@@ -139,7 +140,9 @@ impl DomainLinker<'_> {
             let domain_count = self.members.len();
             let tried = FxHashSet::from_iter(self.link_partners(a, here, elsewhere, tolerance, min_events).chain([a]));
             untried.retain(|(id, _)| !tried.contains(id));
-            fruitless[kind] += usize::from(self.members.len() == domain_count);
+            let linked = domain_count - self.members.len();
+            poor[kind] += usize::from(share(linked, domain_count) < MIN_LINKED_SHARE);
+            fruitless += usize::from(linked == 0);
         }
     }
 

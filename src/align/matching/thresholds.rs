@@ -130,9 +130,10 @@ pub const MAX_LIKELY_OFFSET: Nanos = Nanos::millis(1);
 
 /// Up to so many series, each is tried in turn, the longest first.
 pub const MAX_SERIES_IN_TURN: usize = 256;
-/// Among more, once so many like series have linked nothing, as those of groups within a host never do, other kinds go
-/// first.
-pub const MAX_FRUITLESS_SERIES: usize = 2;
+/// Among more, once so many like series have each linked under this share of the domains, other kinds go first. Groups
+/// within a host link none, and a pipeline's pairs only two.
+pub const MAX_POOR_TRIALS: usize = 2;
+pub const MIN_LINKED_SHARE: f64 = 0.125;
 /// How many series may link nothing, and how many pairs each later search may try. That bounds the time that a job without
 /// any link takes.
 pub const MAX_FRUITLESS_TRIALS: usize = 256;
