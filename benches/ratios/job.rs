@@ -1,5 +1,4 @@
-//! Jobs of any size, as their ranks' kernels. They are made as they are written, since a child process starts with its
-//! parent's peak of memory.
+//! Jobs of any size, as their ranks' kernels. They are made as they are written.
 
 use std::collections::HashMap;
 

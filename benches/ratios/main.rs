@@ -52,6 +52,11 @@ fn main() -> Result<ExitCode> {
     if words.first().is_some_and(|word| word == bare::COMMAND) {
         return bare::run(&words[1..]).map(|()| ExitCode::SUCCESS);
     }
+    if let [first, program, words @ ..] = &words[..]
+        && first == measure::COMMAND
+    {
+        return measure::print_cost(program, words).map(|()| ExitCode::SUCCESS);
+    }
     if words == [startup::COMMAND] {
         return startup::start_mpi().map(|()| ExitCode::SUCCESS);
     }

@@ -1,8 +1,7 @@
 //! Runs commands, and holds ratios against their targets.
 
-use std::io::Read;
 use std::ops::RangeBounds;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -12,6 +11,7 @@ use tempfile::TempDir;
 use wait4::Wait4;
 
 pub const SKEWBENCH: &str = env!("CARGO_BIN_EXE_skewbench");
+pub const COMMAND: &str = "--cost";
 
 pub struct Bench {
     folder: TempDir,
@@ -89,18 +89,24 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
+/// A child starts with its parent's peak of memory, so a fresh process of this program is made its parent.
 pub fn cost(command: &mut Command) -> Result<Cost> {
+    let mut parent = Command::new(std::env::current_exe()?);
+    parent.arg(COMMAND).arg(command.get_program()).args(command.get_args());
+    parent.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    parent.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
+    let (seconds, megabytes) = serde_json::from_str(&output(&mut parent)?)?;
+    Ok(Cost { seconds, megabytes })
+}
+
+/// That parent's part.
+pub fn print_cost(program: &str, words: &[String]) -> Result<()> {
     let began = Instant::now();
-    let mut child = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .spawn()
-        .with_context(|| format!("cannot start {command:?}"))?;
-    let mut errors = String::new();
-    child.stderr.take().context("no pipe")?.read_to_string(&mut errors)?;
-    let used = child.wait4()?;
-    ensure!(used.status.success(), "{command:?} failed: {errors}");
-    Ok(Cost { seconds: began.elapsed().as_secs_f64(), megabytes: used.rusage.maxrss as f64 / 1e6 })
+    let child = Command::new(program).args(words).stdout(Stdio::null()).spawn();
+    let used = child.with_context(|| format!("cannot start {program}"))?.wait4()?;
+    ensure!(used.status.success(), "{}", used.status);
+    println!("[{}, {}]", began.elapsed().as_secs_f64(), used.rusage.maxrss as f64 / 1e6);
+    Ok(())
 }
 
 /// The quickest of five runs.
