@@ -60,8 +60,7 @@ fn short_operations_on_a_slow_counter_that_wraps_get_estimates_that_add_up() {
     assert!(close(number(&summary["energy"]["joules_per_iteration"]), joules / iterations, 1e-6));
     assert!(close(number(&summary["energy"]["joules_per_token"]), joules / iterations / (2.0 * 8.0 * 32.0), 1e-6));
     assert!(run(&mut scratch.alone(SKEWBENCH, "energy run")).succeeded().stdout.contains("Estimates"));
-    run(&mut scratch.alone(SKEWBENCH, "report run -o run.html")).succeeded();
-    assert!(std::fs::read_to_string(scratch.path("run.html")).unwrap().contains(r#""measured_joules":"#));
+    assert_eq!(number(&scratch.page("run")["job"]["energy"]["measured_joules"]), number(&energy["measured_joules"]));
     let calls = &summary["collectives"][0]["count"];
     assert_eq!(&scratch.analysis("run")["totals"]["collectives"], calls, "the calibration is in no figure");
 

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::html::{report, summary};
+use crate::html::report;
+use crate::page::summary;
 use crate::support::{MS, analysis, analyze, assert_near, column, reference, survives_damage, warns};
 
 /// Of 4 ranks: all, and two pairs.

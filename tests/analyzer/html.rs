@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use base64::Engine;
-use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::page::summary;
 use crate::support::job::{ALL_REDUCE, Job, Kernel, lockstep};
 use crate::support::kineto::Traces;
 use crate::support::nsys::Export;
@@ -26,12 +25,6 @@ pub fn report(input: &Path, flags: &[&str]) -> String {
     let folder = TempDir::new().unwrap();
     assert_eq!(outcome(input, &folder.path().join("page.html"), flags).text(), "");
     fs::read_to_string(folder.path().join("page.html")).unwrap()
-}
-
-pub fn summary(page: &str) -> Value {
-    let (_, rest) = page.split_once("<script id=\"summary\" type=\"text/plain\">").unwrap();
-    let gzipped = base64::engine::general_purpose::STANDARD.decode(rest.split_once('<').unwrap().0).unwrap();
-    serde_json::from_reader(GzDecoder::new(&gzipped[..])).unwrap()
 }
 
 /// 64 ranks in 4 stages, of which rank 21 is slow.

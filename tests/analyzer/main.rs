@@ -33,6 +33,8 @@ mod models;
 mod nsys;
 mod otf2;
 mod outputs;
+#[path = "../common/page.rs"]
+mod page;
 mod pipelines;
 mod pytorch;
 mod pytorch_files;
