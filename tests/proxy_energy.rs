@@ -2,6 +2,8 @@
 #![cfg(all(feature = "dp", feature = "dp_pp_moe", feature = "energy"))]
 
 mod common;
+#[path = "common/page.rs"]
+mod page;
 
 use common::meters::{Held, RANGE, Zones, with_meters};
 use common::trace::Trace;
@@ -60,7 +62,9 @@ fn short_operations_on_a_slow_counter_that_wraps_get_estimates_that_add_up() {
     assert!(close(number(&summary["energy"]["joules_per_iteration"]), joules / iterations, 1e-6));
     assert!(close(number(&summary["energy"]["joules_per_token"]), joules / iterations / (2.0 * 8.0 * 32.0), 1e-6));
     assert!(run(&mut scratch.alone(SKEWBENCH, "energy run")).succeeded().stdout.contains("Estimates"));
-    assert_eq!(number(&scratch.page("run")["job"]["energy"]["measured_joules"]), number(&energy["measured_joules"]));
+    run(&mut scratch.alone(SKEWBENCH, "report run -o run.html")).succeeded();
+    let shown = page::summary(&std::fs::read_to_string(scratch.path("run.html")).unwrap());
+    assert_eq!(number(&shown["job"]["energy"]["measured_joules"]), number(&energy["measured_joules"]));
     let calls = &summary["collectives"][0]["count"];
     assert_eq!(&scratch.analysis("run")["totals"]["collectives"], calls, "the calibration is in no figure");
 

@@ -2,6 +2,8 @@
 #![cfg(all(feature = "dp", feature = "fsdp", feature = "dp_pp", feature = "dp_pp_tp", feature = "dp_pp_moe"))]
 
 mod common;
+#[path = "common/page.rs"]
+mod page;
 
 use std::path::Path;
 
@@ -31,7 +33,9 @@ fn blames(scratch: &Scratch, finished: &Finished, rank: u32) -> Value {
     let text = run(&mut scratch.alone(SKEWBENCH, "analyze run --details")).succeeded().stdout;
     let details: Vec<&str> = finished.stderr.lines().filter(|line| line.starts_with("  Rank")).collect();
     assert!(details.len() >= 2 && details.iter().all(|line| text.contains(line)), "{text}{finished:#?}");
-    assert_eq!(scratch.page("run")["verdict"], "hang");
+    run(&mut scratch.alone(SKEWBENCH, "report run -o run.html")).succeeded();
+    let shown = page::summary(&std::fs::read_to_string(scratch.path("run.html")).unwrap());
+    assert_eq!(shown["verdict"], "hang");
     let found = scratch.analysis("run");
     assert_eq!((&found["verdict"], column(&found["hang"]["culprits"], "rank")), (&json!("hang"), json!([rank])));
     assert!(scratch.summary("run")["complete"] == false && !has_warning(&found, "skipped_files"));

@@ -2,7 +2,6 @@
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
 pub mod meters;
-pub mod page;
 pub mod trace;
 
 use std::ffi::OsStr;
@@ -119,13 +118,6 @@ impl Scratch {
 
     pub fn analysis(&self, folder: &str) -> serde_json::Value {
         self.json(&format!("analyze {folder}"))
-    }
-
-    /// What the run's page holds.
-    #[track_caller]
-    pub fn page(&self, folder: &str) -> serde_json::Value {
-        run(&mut self.alone(env!("CARGO_BIN_EXE_skewbench"), &format!("report {folder} -o page.html"))).succeeded();
-        page::summary(&std::fs::read_to_string(self.path("page.html")).unwrap())
     }
 
     /// Asserts that every operation that rank 0 counted in a run is matched, and that no other rank's is left over.
