@@ -1,5 +1,6 @@
 //! Gives keys ids in the order in which they come.
 
+use std::borrow::Borrow;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
@@ -21,6 +22,14 @@ impl<Id: Copy + From<usize>, Key: Hash + Eq + Clone> Numbering<Id, Key> {
     #[inline]
     pub fn number(&mut self, key: Key) -> Id {
         self.ids.get(&key).copied().unwrap_or_else(|| self.insert(key))
+    }
+
+    /// The same, for a key that is copied only if it is new.
+    pub fn number_borrowed<Lent: Hash + Eq + ToOwned<Owned = Key> + ?Sized>(&mut self, key: &Lent) -> Id
+    where
+        Key: Borrow<Lent>,
+    {
+        self.ids.get(key).copied().unwrap_or_else(|| self.insert(key.to_owned()))
     }
 
     #[cold]

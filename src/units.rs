@@ -5,8 +5,11 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 pub const MIB: u64 = 1 << 20;
+/// No job is larger. The bound keeps a mistyped flag or a damaged file from asking for endless memory.
+pub const MAX_RANKS: u32 = 1 << 22;
 
 /// A time or a length of time, in whole nanoseconds.
 ///
@@ -206,8 +209,9 @@ impl fmt::Display for Bytes {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Dtype {
     #[value(alias = "float32", alias = "fp32")]
     F32,
@@ -234,20 +238,9 @@ impl Dtype {
     }
 }
 
-impl fmt::Display for Dtype {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "f32",
-            Self::F16 => "f16",
-            Self::Bf16 => "bf16",
-            Self::I64 => "i64",
-            Self::U8 => "u8",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum OpKind {
     #[default]
     Compute,
@@ -272,21 +265,7 @@ pub enum OpKind {
 
 impl OpKind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Compute => "compute",
-            Self::AllReduce => "all_reduce",
-            Self::AllGather => "all_gather",
-            Self::ReduceScatter => "reduce_scatter",
-            Self::AllToAll => "all_to_all",
-            Self::Send => "send",
-            Self::Recv => "recv",
-            Self::SendRecv => "send_recv",
-            Self::Broadcast => "broadcast",
-            Self::Reduce => "reduce",
-            Self::Unknown => "unknown",
-            Self::Boundary => "boundary",
-            Self::Wait => "wait",
-        }
+        self.into()
     }
 
     pub fn is_communication(self) -> bool {

@@ -17,9 +17,7 @@ pub fn job(ranks_per_host: u32, streams: &[(u32, Vec<i64>)]) -> Recording {
             recording.tracks.push(track(Rank(rank), rank / ranks_per_host));
         }
         let track = &mut recording.tracks[TrackId(rank)];
-        let (name, kind, metadata) = (NameId(0), OpKind::AllReduce, Default::default());
-        let op = Op { name, kind, stream, queue: None, bytes: None, planned: None, work_size: None, metadata };
-        let op = track.ops.push_and_get_key(op);
+        let op = track.ops.push_and_get_key(Op::plain(NameId(0), OpKind::AllReduce, stream));
         let spans = ends.iter().map(|&end| Span { start: Nanos::micros(end - 1_000), end: Nanos::micros(end) });
         track.events.extend(spans.zip(0..).map(|(span, number)| RecordedEvent { span, op, number }));
         track.events.sort_by_key(|event| event.span.start);

@@ -65,7 +65,7 @@ pub fn figure(value: f64) -> String {
 /// As one word of a POSIX shell.
 pub fn quoted(text: &str) -> String {
     let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./+:,".contains(letter));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if is_plain && !text.is_empty() { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// As the GNU demangler and NVIDIA's spell it.
@@ -146,6 +146,11 @@ mod tests {
         for name in ["at::(anonymous namespace)::y_kernel", "at::<unnamed>::y_kernel"] {
             assert_eq!(short_kernel_name(name), "at::y_kernel");
         }
+    }
+
+    #[test]
+    fn any_text_is_one_word_of_a_shell() {
+        assert_eq!(["a/b.json", "it's $x", ""].map(quoted), ["a/b.json", r"'it'\''s $x'", "''"]);
     }
 
     #[test]

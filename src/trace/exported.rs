@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::job::{Capabilities, StepSource};
-use super::native::{Header, RankHangState};
+use super::native::RankHangState;
 use super::track::StepMark;
 use crate::units::{Nanos, OpKind, Rank, Span};
 
@@ -48,12 +48,4 @@ pub struct ExportedJob {
     /// Whether a part of the job was unseen, and whether some rank's record stopped short.
     pub is_partial: bool,
     pub ends_early: bool,
-}
-
-impl RankHangState {
-    /// Whether it is that of `rank`, and names only ranks of the job.
-    pub fn fits(&self, rank: Rank, world_size: Option<u32>) -> bool {
-        let header = Header { rank, world_size: world_size.unwrap_or_default(), ..Header::default() };
-        self.rank == rank && self.state.as_ref().is_none_or(|state| state.check(&header).is_ok())
-    }
 }

@@ -12,7 +12,7 @@ use super::agreement::agreement;
 use super::series::{KernelSeries, SeriesId, SeriesTable};
 use super::shift::{self, PartnersMust, ShiftFit};
 use super::thresholds::*;
-use super::{clusters, shared_ends};
+use super::{clusters, votes};
 use crate::align::clocks::{ClockErrors, ClockEstimates, ClockModel};
 use crate::ids::{ClockId, TiVec, TrackId, ids, ti_vec};
 use crate::numbering::Numbering;
@@ -228,7 +228,7 @@ impl DomainLinker<'_> {
 
     /// The model of `a`'s clock against `b`'s, and how many ends coincide under it.
     fn vote(&self, a: SeriesId, b: SeriesId) -> Option<(ClockModel, usize)> {
-        shared_ends::vote_on_offset(&self.series[b], &self.series[a], self.have_wall_clocks(a, b))
+        votes::on_offset(&self.series[b], &self.series[a], self.have_wall_clocks(a, b))
     }
 
     fn link_by_votes(&mut self) {

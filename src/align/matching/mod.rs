@@ -23,6 +23,7 @@ mod shift;
 mod tests;
 pub mod thresholds;
 mod ungrouped;
+mod votes;
 
 use rayon::prelude::*;
 

@@ -9,9 +9,9 @@ use rayon::prelude::*;
 
 use super::candidate::{CandidateGroup, MatchRule};
 use super::series::{self, KernelSeries};
-use super::shared_ends;
 use super::shift::{self, PartnersMust};
 use super::thresholds::{END_TOLERANCE, MIN_MATCHED_SHARE_WITHOUT_OFFSET};
+use super::votes;
 use crate::align::clocks::{ClockErrors, ClockModel};
 use crate::align::matched::{EventId, MatchedCollectives};
 use crate::ids::{CommunicatorId, NameId, OpId, StreamId, TiVec, TrackId, par_enumerated, par_map, ti_vec};
@@ -157,7 +157,7 @@ fn move_onto_first_clock(tracks: &RecordedTracks, members: &mut [KernelSeries]) 
 fn clock_model(a: &KernelSeries, b: &KernelSeries, wall_clocks: bool) -> Option<(ClockModel, Nanos)> {
     let by_order = shift::across_clocks(a, b, PartnersMust::Overlap, wall_clocks);
     let end_together = by_order.is_some_and(|fit| fit.scatter <= END_TOLERANCE);
-    let voted = if end_together { None } else { shared_ends::vote_on_offset(a, b, wall_clocks) };
+    let voted = if end_together { None } else { votes::on_offset(a, b, wall_clocks) };
     voted.map(|(model, _)| (model, Nanos::ZERO)).or(by_order.map(|fit| (fit.model, fit.clock_error)))
 }
 

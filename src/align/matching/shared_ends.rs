@@ -4,22 +4,18 @@
 //! Take the distance from each end of one series to the nearest of another. True partners make a sharp peak at zero,
 //! the hits. Groups that merely keep pace make a broad hill, with more near misses than hits.
 
-use std::cmp::Reverse;
-use std::ops::Range;
-
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::neighbours;
 use super::series::{KernelSeries, SeriesId, SeriesTable};
 use super::thresholds::*;
-use crate::align::clocks::{ClockModel, OffsetSample};
+use crate::align::clocks::ClockModel;
 use crate::ids::{TiVec, ti_vec};
-use crate::stats::{share, spread_over};
+use crate::stats::share;
 use crate::units::Nanos;
 
 /// Series that are taken to be one group's.
-#[derive(Default)]
 pub struct SeriesSet {
     pub members: Vec<SeriesId>,
     /// How far apart the ends of one of its collectives may be.
@@ -106,57 +102,11 @@ fn hits(own: &KernelSeries, other: &KernelSeries, partner: SeriesId) -> Option<E
 }
 
 /// The least tolerance at which hits stand out from near misses, with `extra_hits` to spare, and how many there are.
-fn sharpest_peak(distances: &[Nanos], extra_hits: usize) -> Option<(Nanos, usize)> {
+pub fn sharpest_peak(distances: &[Nanos], extra_hits: usize) -> Option<(Nanos, usize)> {
     let within = |tolerance: Nanos| distances.iter().filter(|&&distance| distance <= tolerance).count();
     COINCIDENCE_TOLERANCES.into_iter().map(|tolerance| (tolerance, within(tolerance))).find(|&(tolerance, hits)| {
         let near_misses = within(tolerance.scaled(NEAR_MISS_IN_TOLERANCES)) - hits;
         hits >= MIN_HITS_PER_NEAR_MISS * near_misses + extra_hits
             && hits as f64 >= MIN_HIT_SHARE * distances.len() as f64
     })
-}
-
-/// The model of `b`'s clock at which a share of the two series' ends coincide throughout, and how many do.
-/// `wall_clocks` says that both clocks are about right.
-pub fn vote_on_offset(a: &KernelSeries, b: &KernelSeries, wall_clocks: bool) -> Option<(ClockModel, usize)> {
-    let during = Some(a.during(b)).filter(|during| wall_clocks && !during.is_empty()).unwrap_or(0..a.len());
-    let middle = during.start + during.len() / 2;
-    let opposite = if wall_clocks { b.nearest(a.end(middle)) } else { b.len() / 2 };
-    let votes_of = |at: usize| around(b, opposite, MAX_VOTE_SHIFT).map(move |other| b.end(other) - a.end(at));
-    let offset = commonest(around(a, middle, VOTER_REACH).flat_map(votes_of).collect())?;
-    let model = refit_outwards(a, b, middle, ClockModel { at: a.end(middle), offset, drift: 0.0 })?;
-    let distances: Vec<Nanos> = a.distances(b, model, SHARED_END_SAMPLES).collect();
-    let (_, hits) = sharpest_peak(&distances, MIN_EXTRA_HITS_AFTER_VOTE)?;
-    Some((model, hits * a.len() / distances.len()))
-}
-
-fn around(series: &KernelSeries, position: usize, reach: usize) -> Range<usize> {
-    position.saturating_sub(reach)..(position + reach).min(series.len())
-}
-
-/// Of offsets that have equally many votes, the smallest.
-fn commonest(mut votes: Vec<Nanos>) -> Option<Nanos> {
-    votes.sort_unstable();
-    let support = |at: usize| votes[at..].partition_point(|&vote| vote - votes[at] <= VOTE_TOLERANCE);
-    let first = (0..votes.len()).max_by_key(|&at| (support(at), Reverse(votes[at].abs())))?;
-    Some(votes[first + support(first) / 2])
-}
-
-/// Drift would carry the ends apart, so the model is refitted to ever more of `a` around its `middle`.
-fn refit_outwards(a: &KernelSeries, b: &KernelSeries, middle: usize, mut model: ClockModel) -> Option<ClockModel> {
-    let mut reach = VOTER_REACH;
-    loop {
-        let range = around(a, middle, reach);
-        let sampled = spread_over(range.len(), SHARED_END_SAMPLES).map(|at| range.start + at);
-        let distances = sampled.map(|at| (a.end(at), a.distance(at, b, &model)));
-        let near = distances.filter(|(_, distance)| distance.abs() <= END_TOLERANCE);
-        let hits: Vec<OffsetSample> = near.map(|(at, distance)| (at, model.offset_at(at) + distance)).collect();
-        if hits.len() < MIN_HITS_TO_REFIT {
-            return None;
-        }
-        model = ClockModel::through(&hits, MIN_EVENTS_FOR_DRIFT);
-        if range.len() == a.len() {
-            return Some(model);
-        }
-        reach *= 2;
-    }
 }

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::units::{Nanos, OpKind, Rank, Span};
 
 /// What a meter measures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Part {
     Cpu,
     Dram,
@@ -16,12 +17,7 @@ pub enum Part {
 
 impl Part {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Dram => "dram",
-            Self::Gpu => "gpu",
-            Self::Platform => "platform",
-        }
+        self.into()
     }
 }
 

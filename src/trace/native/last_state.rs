@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::block::{frame, from_json, kind, pack};
-use super::records::{GroupRecord, Header, Sequence};
+use super::records::GroupRecord;
 use crate::units::{Nanos, OpKind, Rank};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,11 +63,10 @@ pub struct Progress {
 
 impl LastState {
     /// After this, every rank that it names is in the job.
-    pub fn check(&self, header: &Header) -> Result<()> {
-        let groups = self.series.iter().map(|progress| progress.series.group.clone()).collect();
-        Sequence { groups, ..Sequence::default() }.check(header)?;
+    pub fn check(&self, own: Rank, world_size: u32) -> Result<()> {
+        GroupRecord::check_all(self.series.iter().map(|progress| &progress.series.group), own, world_size)?;
         let mut peers = self.series.iter().filter_map(|progress| progress.series.pair).flatten();
-        ensure!(peers.all(|rank| rank.0 < header.world_size), "it names a rank that is not in the job");
+        ensure!(peers.all(|rank| rank.0 < world_size), "it names a rank that is not in the job");
         ensure!(self.series.iter().all(|progress| progress.begun > 0), "it lists a series that was not begun");
         Ok(())
     }
@@ -87,9 +86,16 @@ pub(super) fn read_hang(body: &[u8]) -> Result<Option<LastState>> {
 }
 
 /// What one rank's file says of a hang.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankHangState {
     pub rank: Rank,
     pub host: String,
     pub state: Option<LastState>,
+}
+
+impl RankHangState {
+    /// Whether it is that of `rank`, and names only ranks of the job.
+    pub fn fits(&self, rank: Rank, world_size: Option<u32>) -> bool {
+        self.rank == rank && self.state.iter().all(|state| state.check(rank, world_size.unwrap_or(0)).is_ok())
+    }
 }

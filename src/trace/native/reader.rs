@@ -219,7 +219,7 @@ impl TraceFile {
             kind::END => self.incomplete = stopped_early(body.first() == Some(&1)),
             kind::HANG => {
                 self.last_state = read_hang(body)?;
-                self.last_state.iter().try_for_each(|state| state.check(&self.header))?;
+                self.last_state.iter().try_for_each(|state| state.check(self.header.rank, self.header.world_size))?;
             }
             kind::ENERGY => self.energy.push(place),
             kind::HEADER => bail!("it is a second header"),

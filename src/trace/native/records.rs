@@ -5,10 +5,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::units::{Dtype, Nanos, OpKind, Rank};
+use crate::units::{Dtype, MAX_RANKS, Nanos, OpKind, Rank};
 
-/// No job is larger. The bound keeps a damaged file from asking for endless memory.
-const MAX_RANKS: u32 = 1 << 22;
 /// Of all groups of a sequence together, since a few bytes stand for a group of any size.
 const MAX_MEMBERS: u64 = 1 << 26;
 
@@ -114,6 +112,28 @@ impl GroupRecord {
             distance % self.stride < self.width && distance / self.stride < self.size / self.width
         })
     }
+
+    /// After this, each has `rank` among its members, and all of those are in the job.
+    pub fn check_all<'a>(groups: impl IntoIterator<Item = &'a Self>, rank: Rank, world_size: u32) -> Result<()> {
+        let mut members = 0;
+        for group in groups {
+            members += u64::from(group.size);
+            ensure!(members <= MAX_MEMBERS, "its groups have over {MAX_MEMBERS} members in all");
+            ensure!(group.fits(world_size) && group.contains(rank), "its group `{}` does not fit the job", group.label);
+        }
+        Ok(())
+    }
+
+    fn fits(&self, world_size: u32) -> bool {
+        let Self { first, stride, width, size, ref listed, .. } = *self;
+        let last_run = u64::from(first.0) + u64::from(stride) * u64::from((size / width.max(1)).saturating_sub(1));
+        let lists_all =
+            |last: &Rank| last.0 < world_size && listed.len() == size as usize && listed.is_sorted_by(|a, b| a < b);
+        (1..=stride).contains(&width)
+            && size.is_multiple_of(width)
+            && last_run + u64::from(width) <= u64::from(world_size)
+            && listed.last().is_none_or(lists_all)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -171,25 +191,7 @@ impl Sequence {
 
     /// After this, every index in the sequence can be followed.
     pub fn check(&self, header: &Header) -> Result<()> {
-        let members: u64 = self.groups.iter().map(|group| u64::from(group.size)).sum();
-        ensure!(members <= MAX_MEMBERS, "its groups have over {MAX_MEMBERS} members in all");
-        for group in &self.groups {
-            let GroupRecord { first, stride, width, size, .. } = *group;
-            let last_run = u64::from(first.0) + u64::from(stride) * u64::from((size / width.max(1)).saturating_sub(1));
-            let fits = (1..=stride).contains(&width)
-                && size.is_multiple_of(width)
-                && last_run + u64::from(width) <= u64::from(header.world_size);
-            let lists_all = |last: &Rank| {
-                last.0 < header.world_size
-                    && group.listed.len() == size as usize
-                    && group.listed.is_sorted_by(|a, b| a < b)
-            };
-            ensure!(
-                fits && group.listed.last().is_none_or(lists_all) && group.contains(header.rank),
-                "its group `{}` does not fit the job",
-                group.label
-            );
-        }
+        GroupRecord::check_all(&self.groups, header.rank, header.world_size)?;
         for op in self.ops.iter().filter(|op| op.op != OpKind::Compute) {
             let group = op.group.and_then(|group| self.groups.get(group as usize));
             let has_peer =

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::records::{GroupRecord, Header, Sequence};
+use super::records::{GroupRecord, Header};
 use crate::ids::{TiVec, ids};
 use crate::units::{OpKind, Rank};
 
@@ -73,7 +73,7 @@ pub struct ThreadStructure {
 impl ThreadStructure {
     /// After this, every symbol can be followed.
     pub fn add(&mut self, record: StructureRecord, header: &Header) -> Result<()> {
-        Sequence { groups: record.communicators, ..Sequence::default() }.check(header)?;
+        GroupRecord::check_all(&record.communicators, header.rank, header.world_size)?;
         for symbol in record.symbols {
             let size = match &symbol {
                 Symbol::Call(call) => call.check(header).map(|()| (1, 0))?,

@@ -36,7 +36,7 @@ fn last_state(path: &Path) -> Option<LastState> {
 /// `None` if the file cannot be read.
 pub fn hang_state(path: &Path) -> Option<RankHangState> {
     let header = TraceFile::header(path).ok()??;
-    let state = last_state(path).filter(|state| state.check(&header).is_ok());
+    let state = last_state(path).filter(|state| state.check(header.rank, header.world_size).is_ok());
     Some(RankHangState { rank: header.rank, host: header.host, state })
 }
 
