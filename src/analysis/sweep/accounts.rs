@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::analysis::steps;
 use crate::ids::{TiVec, TrackId, ti_vec};
-use crate::sets::ascending;
+use crate::sets::distinct;
 use crate::trace::Timeline;
 use crate::units::{Nanos, Span};
 
@@ -132,7 +132,7 @@ impl<'a> Bookkeeper<'a> {
     pub fn new(timeline: &'a Timeline, window: Span) -> Self {
         let tracks = &timeline.tracks;
         let numbers = (!timeline.capabilities.boundary_events)
-            .then(|| ascending(tracks.iter().flat_map(|track| &track.steps).map(|step| step.number)));
+            .then(|| distinct(tracks.iter().flat_map(|track| &track.steps).map(|step| step.number)));
         let ranks = ti_vec![TimeSpent::default(); tracks.len()];
         let gaps = tracks.iter().map(|track| track.gaps.iter().map(|&gap| timeline.aligned(track, gap)).collect());
         Self {
@@ -267,5 +267,19 @@ impl Ledger<'_> {
     fn end_step(&mut self) {
         self.ended.push((self.borders_before, std::mem::take(&mut self.step)));
         self.borders_before += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::analysis::example::ExampleJob;
+    use crate::analysis::sweep::each_collective;
+    use crate::units::Span;
+
+    #[test]
+    fn a_step_has_one_sum_however_many_ranks_mark_it() {
+        let timeline = ExampleJob::new(4).steps(3, |job, _| job.compute(&[1; 4]).all_reduce(&[0, 1, 2, 3], 1));
+        let accounts = each_collective(&timeline, Span::ALWAYS, |_| ()).unwrap().accounts;
+        assert_eq!(Vec::from_iter(accounts.steps.iter().map(|&(_, ranks)| ranks)), [4, 4, 4]);
     }
 }
