@@ -63,3 +63,11 @@ pub fn par_map<'a, Id: From<usize> + Send, Row: Sync, New: Send>(
 ) -> TiVec<Id, New> {
     par_enumerated(table).map(|(id, row)| map(id, row)).collect::<Vec<New>>().into()
 }
+
+/// The same, or else the error of the first row that has one.
+pub fn try_par_map<'a, Id: From<usize> + Send, Row: Sync, New: Send>(
+    table: &'a TiSlice<Id, Row>,
+    map: impl Fn(Id, &'a Row) -> anyhow::Result<New> + Send + Sync,
+) -> anyhow::Result<TiVec<Id, New>> {
+    par_map(table, map).into_iter().collect()
+}

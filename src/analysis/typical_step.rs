@@ -12,7 +12,7 @@ use super::evidence::Evidence;
 use super::steps::{self, Step};
 use super::sweep::{Collective, MIN_IDLE_GAP, MatchOutcome, MemberEvent, Position, each_member_event, each_outcome};
 use super::what_if::{TransferChange, TransferKind, WhatIf};
-use crate::ids::{GroupId, QueueId, TiVec, TrackId, par_map};
+use crate::ids::{GroupId, QueueId, TiVec, TrackId, try_par_map};
 use crate::stats::both_medians;
 use crate::trace::{Op, Timeline};
 use crate::units::{Nanos, OpKind, Span};
@@ -153,15 +153,14 @@ impl<'a> TypicalStep<'a> {
         let number = chosen.map(|(step, _)| step.number);
         let standing = findings.all.iter().filter(|finding| !matches!(finding.evidence, Evidence::Withdrawn));
         let mendings = Vec::from_iter(standing.map(|finding| &finding.what_if));
-        let ranks = par_map(&timeline.tracks, |track, _| {
+        let ranks = try_par_map(&timeline.tracks, |track, _| {
             let period = chosen.and_then(|(_, cut)| cut).map_or_else(|| own_period(timeline, track, number), Ok)?;
             let gaps = findings.unrecorded_waits.get(&track).into_iter().flatten().copied();
             let other_waits = gaps.filter(|&gap| period.overlaps(gap)).collect();
             RankStep::of(timeline, track, period, &mendings).map(|rank| RankStep { other_waits, ..rank })
-        });
+        })?;
         let unlike =
             chosen.iter().flat_map(|(own, _)| whole.iter().filter(|step| survey.count(step) != survey.count(own)));
-        let ranks: TiVec<_, RankStep> = ranks.into_iter().collect::<Result<_>>()?;
         let longest = ranks.iter().map(|rank| rank.period.length()).max().unwrap_or_default();
         let mut step = Self {
             number,

@@ -1,45 +1,70 @@
 //! What each rank computed in each period, kernel by kernel, and how to give that other lengths.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::periods::{self, PeriodId, Periods};
 use crate::analysis::kernel_totals::{KernelTotals, Launches, WorkKey};
 use crate::analysis::sweep::each_compute;
-use crate::ids::{NameId, TiVec, TrackId, par_map, ti_vec};
+use crate::ids::{NameId, TiVec, TrackId, ids, ti_vec, try_par_map};
+use crate::numbering::Numbering;
 use crate::trace::{Op, Timeline};
 use crate::units::{Nanos, Span};
 
-type TotalsByPeriod = Arc<TiVec<PeriodId, KernelTotals>>;
+ids! {
+    /// Ranks whose compute has the same plan share one. A rank without a plan has its own.
+    pub struct PlanId;
+}
 
 pub struct KernelLog {
-    /// Ranks with the same plan share theirs.
-    pub totals: TiVec<TrackId, TotalsByPeriod>,
+    pub plans: TiVec<TrackId, PlanId>,
+    totals: TiVec<PlanId, TiVec<PeriodId, KernelTotals>>,
     /// The kernels of which it is recorded how much work they were given.
     pub sized: FxHashSet<NameId>,
 }
 
 impl KernelLog {
     pub fn of(timeline: &Timeline, periods: &Periods) -> Result<Self> {
-        let plans = Mutex::new(FxHashMap::<Vec<(NameId, Option<Nanos>)>, TotalsByPeriod>::default());
-        let totals = par_map(&timeline.tracks, |track, _| {
-            let (mut totals, mut plan) = (ti_vec![KernelTotals::default(); periods.len()], Vec::new());
+        // Numbered as they are read, so that only distinct plans are kept.
+        let known = Mutex::new(Numbering::default());
+        let plans = try_par_map(&timeline.tracks, |track, _| {
+            let plan = plan(timeline, track)?.ok_or(track);
+            Ok(known.lock().unwrap_or_else(PoisonError::into_inner).number(plan))
+        })?;
+        let mut one_each = ti_vec![TrackId(0); known.into_inner().unwrap_or_else(PoisonError::into_inner).keys.len()];
+        plans.iter_enumerated().for_each(|(track, &plan): (_, &PlanId)| one_each[plan] = track);
+        let totals = try_par_map(&one_each, |_, &track| {
+            let mut totals = ti_vec![KernelTotals::default(); periods.len()];
             each_launch(timeline, periods, track, |period, key, op, span| {
                 let launch = Launches::one(op, span.length());
                 period.into_iter().for_each(|period| totals[period].entry(key).or_default().add(launch));
-                plan.extend(timeline.capabilities.plans_compute().then_some((op.name, op.planned)));
             })?;
-            if plan.is_empty() || plan.iter().any(|(_, planned)| planned.is_none()) {
-                return Ok(Arc::new(totals));
-            }
-            Ok(Arc::clone(plans.lock().unwrap_or_else(PoisonError::into_inner).entry(plan).or_insert(Arc::new(totals))))
-        });
+            Ok(totals)
+        })?;
         let ops = timeline.tracks.iter().flat_map(|track| &track.ops);
         let sized = ops.filter(|op| op.work_size.is_some() || op.planned.is_some()).map(|op| op.name).collect();
-        Ok(Self { totals: totals.into_iter().collect::<Result<_>>()?, sized })
+        Ok(Self { plans, totals, sized })
     }
+
+    pub fn totals(&self, track: TrackId) -> &TiVec<PeriodId, KernelTotals> {
+        &self.totals[self.plans[track]]
+    }
+
+    /// Leaves out so many first periods.
+    pub fn drop_first(&mut self, count: usize) {
+        self.totals.iter_mut().for_each(|totals| drop(totals.raw.drain(..count)));
+    }
+}
+
+/// One iteration's compute, if there is some and all of it is planned.
+fn plan(timeline: &Timeline, track: TrackId) -> Result<Option<Vec<(NameId, Nanos)>>> {
+    let mut plan = Vec::new();
+    if timeline.capabilities.plans_compute() {
+        each_compute(timeline, track, |op, _| plan.push(op.planned.map(|planned| (op.name, planned))))?;
+    }
+    Ok(plan.into_iter().collect::<Option<Vec<_>>>().filter(|plan| !plan.is_empty()))
 }
 
 pub fn each_launch(

@@ -28,7 +28,7 @@ pub struct EvenShares<'a> {
 impl<'a> EvenShares<'a> {
     pub fn of(work: &'a JobWork<'a>, members: &'a [TrackId]) -> Self {
         let mean = |period: PeriodId| {
-            let sum = kernel_totals::sum(members.iter().map(|&track| &work.kernels.totals[track][period]));
+            let sum = kernel_totals::sum(members.iter().map(|&track| &work.kernels.totals(track)[period]));
             sum.into_iter().map(|(key, launches)| (key, launches.scaled(1.0 / members.len() as f64))).collect()
         };
         Self { work, members, by_period: par_map(&work.periods, |period, _| mean(period)) }
@@ -59,7 +59,7 @@ impl<'a> EvenShares<'a> {
 
     /// Where the ranks did not mark their steps, a border may part them by a few launches, so launches are compared.
     fn comparable(&self, track: TrackId, period: PeriodId) -> KernelTotals {
-        let mut own = self.work.kernels.totals[track][period].clone();
+        let mut own = self.work.kernels.totals(track)[period].clone();
         if self.work.timeline.step_source != StepSource::EveryRank || self.work.periods[period].step.is_none() {
             own.iter_mut().for_each(|(key, own)| *own = own.scaled(self.by_period[period][key].count / own.count));
         }
@@ -88,7 +88,7 @@ impl<'a> EvenShares<'a> {
 
     /// The size of a member's launches of one kernel, over the mean.
     fn size_share(&self, track: TrackId, period: PeriodId, key: WorkKey) -> Option<f64> {
-        let (own, even) = (self.work.kernels.totals[track][period].get(&key)?, self.by_period[period].get(&key)?);
+        let (own, even) = (self.work.kernels.totals(track)[period].get(&key)?, self.by_period[period].get(&key)?);
         Some(own.size / own.count / (even.size / even.count))
     }
 

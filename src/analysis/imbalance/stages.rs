@@ -82,7 +82,7 @@ impl StageWork {
             members,
             time: time_of(&totals),
             totals,
-            by_period: work.kernels.totals[track].iter().map(time_of).collect(),
+            by_period: work.kernels.totals(track).iter().map(time_of).collect(),
         }
     }
 

@@ -55,7 +55,7 @@ fn work_by_size(work: &JobWork<'_>) -> TiVec<PeriodId, TiVec<TrackId, f64>> {
     for stage in &work.stages {
         let usual = work.mean_totals(stage);
         for &track in stage {
-            for (period, totals) in work.kernels.totals[track].iter_enumerated() {
+            for (period, totals) in work.kernels.totals(track).iter_enumerated() {
                 // Kernels that only the first step runs, as in tuning, are start-up and no work.
                 let recurring = totals.iter().filter(|(key, own)| usual[key].count > own.count);
                 let of_period: &mut TiVec<TrackId, f64> = &mut times[period];

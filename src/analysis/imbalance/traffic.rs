@@ -13,7 +13,7 @@ use super::thresholds::MAX_SAME_BATCH_RATIO;
 use super::work::JobWork;
 use crate::analysis::kernel_totals::WorkKey;
 use crate::analysis::what_if::{TransferChange, TransferKind};
-use crate::ids::{GroupId, NameId, TiVec, TrackId, par_map};
+use crate::ids::{GroupId, NameId, TrackId, try_par_map};
 use crate::stats::mean;
 use crate::trace::{Op, Timeline, Track};
 use crate::units::OpKind;
@@ -28,8 +28,7 @@ pub fn evened(
 ) -> Result<FxHashMap<TransferKind, TransferChange>> {
     let (timeline, members) = (work.timeline, work.timeline.group_tracks());
     let has_sizes = !work.kernels.sized.is_empty() && !timeline.capabilities.plans_compute();
-    let writers = par_map(&timeline.tracks, |_, track| has_sizes.then(|| writers(timeline, track)).transpose());
-    let writers: TiVec<TrackId, _> = writers.into_iter().collect::<Result<_>>()?;
+    let writers = try_par_map(&timeline.tracks, |_, track| has_sizes.then(|| writers(timeline, track)).transpose())?;
     let mut ops: FxHashMap<CollectiveKind, Vec<&Op>> = FxHashMap::default();
     timeline.communication_ops().for_each(|(group, op)| ops.entry((group, op.name)).or_default().push(op));
 

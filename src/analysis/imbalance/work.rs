@@ -1,7 +1,5 @@
 //! What the searches for each kind of imbalance share.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -12,7 +10,6 @@ use crate::analysis::finding::{Diagnosis, SweptJob};
 use crate::analysis::kernel_totals::{self, KernelTotals, WorkKey};
 use crate::analysis::what_if::{Rescaling, WorkChange};
 use crate::ids::{TiVec, TrackId, ti_vec};
-use crate::sets::ascending;
 use crate::trace::Timeline;
 use crate::units::Nanos;
 
@@ -45,11 +42,9 @@ impl<'a> JobWork<'a> {
 
     /// Leaves out so many first periods.
     pub fn drop_start_up(&mut self, count: usize) {
-        if count > 0 {
-            self.start_up = self.periods.raw.drain(..count).collect();
-            self.kernels.totals.iter_mut().for_each(|totals| drop(Arc::make_mut(totals).raw.drain(..count)));
-            self.warm_from = self.periods.raw[0].ranks.iter().map(|rank| rank.span.start).min().unwrap_or_default();
-        }
+        self.start_up = self.periods.raw.drain(..count).collect();
+        self.kernels.drop_first(count);
+        self.warm_from = self.periods.raw[0].ranks.iter().map(|rank| rank.span.start).min().unwrap_or_default();
     }
 
     /// The stages without their stragglers. None is empty.
@@ -61,7 +56,7 @@ impl<'a> JobWork<'a> {
 
     /// What an average one of these ranks computed, in all periods.
     pub fn mean_totals(&self, tracks: &[TrackId]) -> KernelTotals {
-        let mut totals = kernel_totals::sum(tracks.iter().flat_map(|&track| self.kernels.totals[track].iter()));
+        let mut totals = kernel_totals::sum(tracks.iter().flat_map(|&track| self.kernels.totals(track).iter()));
         totals.values_mut().for_each(|launches| *launches = launches.scaled(1.0 / tracks.len() as f64));
         totals
     }
@@ -83,12 +78,11 @@ impl<'a> JobWork<'a> {
         tracks: &[TrackId],
         change: impl Fn(TrackId) -> Result<WorkChange> + Sync,
     ) -> Result<Vec<(TrackId, WorkChange)>> {
-        let totals = |track: TrackId| Arc::as_ptr(&self.kernels.totals[track]);
-        let one_each = FxHashMap::from_iter(tracks.iter().map(|&track| (totals(track), track)));
-        let one_each = ascending(one_each.into_values());
-        let changes = one_each.par_iter().map(|&track| change(track)).collect::<Result<Vec<_>>>()?;
-        let changes = FxHashMap::from_iter(one_each.into_iter().map(totals).zip(changes));
-        Ok(tracks.iter().map(|&track| (track, changes[&totals(track)].clone())).collect())
+        let plans = &self.kernels.plans;
+        let one_each = FxHashMap::from_iter(tracks.iter().map(|&track| (plans[track], track)));
+        let changes = one_each.into_par_iter().map(|(plan, track)| Ok((plan, change(track)?)));
+        let changes = changes.collect::<Result<FxHashMap<_, _>>>()?;
+        Ok(tracks.iter().map(|&track| (track, changes[&plans[track]].clone())).collect())
     }
 
     pub fn is_on_gpus(&self) -> bool {

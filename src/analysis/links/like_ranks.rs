@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::thresholds::MAX_LIKE_WORK_RATIO;
 use crate::analysis::finding::Diagnosis;
-use crate::ids::{NameId, TiVec, TrackId, par_map};
+use crate::ids::{NameId, TiVec, TrackId, try_par_map};
 use crate::trace::{Timeline, Track};
 use crate::units::OpKind;
 
@@ -15,8 +15,7 @@ pub fn firsts(timeline: &Timeline, diagnosis: &Diagnosis) -> Result<TiVec<TrackI
     if timeline.groups.len() < 2 || timeline.communication_ops().all(|(_, op)| op.bytes.is_some()) {
         return Ok(diagnosis.first_peers.clone());
     }
-    let sizes: TiVec<TrackId, _> =
-        par_map(&timeline.tracks, |_, track| WorkSize::of(track)).into_iter().collect::<Result<_>>()?;
+    let sizes = try_par_map(&timeline.tracks, |_, track| WorkSize::of(track))?;
     let are_close = |a: f64, b: f64| a.max(b) <= MAX_LIKE_WORK_RATIO * a.min(b);
     let mut by_kernels: BTreeMap<_, Vec<Vec<TrackId>>> = BTreeMap::new();
     for stage in diagnosis.stages() {

@@ -23,7 +23,7 @@ use self::window::{PricedWindow, WindowWork};
 use super::steps;
 use super::sweep::{Batches, Position};
 use super::what_if::{Cost, WhatIf};
-use crate::ids::{TiVec, TrackId, par_map};
+use crate::ids::{TiVec, TrackId, try_par_map};
 use crate::trace::Timeline;
 use crate::units::{Nanos, Span};
 
@@ -52,8 +52,7 @@ fn job_times_in(
     window: Span,
     scenarios: &[Vec<&WhatIf>],
 ) -> Result<Option<Vec<JobTime>>> {
-    let begins = par_map(&timeline.tracks, |_, track| steps::beginning(timeline, track));
-    let begins: TiVec<TrackId, Option<Nanos>> = begins.into_iter().collect::<Result<_>>()?;
+    let begins = try_par_map(&timeline.tracks, |_, track| steps::beginning(timeline, track))?;
     let begin = begins.iter().flatten().copied().max().unwrap_or_default();
     let PricedWindow { span: window, of_tracks } = PricedWindow::of(timeline, window)?;
     let unchanged = (window != Span::ALWAYS).then_some(&[][..]);

@@ -18,7 +18,7 @@ use crate::analysis::evidence::{Lateness, StallTotal, Straggler};
 use crate::analysis::finding::{Diagnosis, SweptJob};
 use crate::analysis::sweep::Collective;
 use crate::analysis::thresholds::MIN_LOSS;
-use crate::ids::{GroupId, TiVec, TrackId, par_map, ti_vec};
+use crate::ids::{GroupId, TiVec, TrackId, ti_vec, try_par_map};
 use crate::sets::Sets;
 use crate::trace::Timeline;
 
@@ -78,8 +78,7 @@ pub fn detect(job: &SweptJob<'_>, log: &PeerLog, diagnosis: &mut Diagnosis) -> R
     // Every group of a rank sees its stalls. The one that sees most has them apart from noise.
     let clearest =
         Vec::from_iter(by_track.iter().filter_map(|own| own.iter().copied().max_by_key(|one| one.stalled())));
-    let assessments = par_map(&by_track, |_, own| assess(timeline, own, &clearest));
-    let assessments: TiVec<TrackId, Assessment> = assessments.into_iter().collect::<Result<_>>()?;
+    let assessments = try_par_map(&by_track, |_, own| assess(timeline, own, &clearest))?;
 
     let mut stragglers = named(job, &assessments, diagnosis)?;
     for of_stage in stages::detect(job, &diagnosis.stages(), &stragglers)? {

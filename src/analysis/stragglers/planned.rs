@@ -13,7 +13,7 @@ use crate::analysis::evidence::{Lateness, StallTotal, Straggler};
 use crate::analysis::finding::{Diagnosis, Finding};
 use crate::analysis::thresholds::{MAX_JITTER_LOSS, MIN_LOSS};
 use crate::analysis::what_if::WorkChange;
-use crate::ids::{TiVec, TrackId, par_map};
+use crate::ids::try_par_map;
 use crate::stats::quantile_of;
 use crate::text::percent;
 use crate::trace::{Timeline, Warning, WarningKind};
@@ -26,8 +26,7 @@ pub fn detect(
     job_time: Nanos,
     diagnosis: &mut Diagnosis,
 ) -> Result<Vec<DetectedStraggler>> {
-    let all = par_map(&timeline.tracks, |_, track| Overruns::of(timeline, track, window));
-    let all: TiVec<TrackId, Overruns> = all.into_iter().collect::<Result<_>>()?;
+    let all = try_par_map(&timeline.tracks, |_, track| Overruns::of(timeline, track, window))?;
     let (seen, unseen): (Vec<_>, Vec<_>) = all.keys().partition(|&track| all[track].iterations() > 0);
     cannot_tell(timeline, &unseen, "no compute was recorded in that time", diagnosis);
     if seen.len() < 2 {

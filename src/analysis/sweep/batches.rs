@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::accounts::Bookkeeper;
 use super::cursor::{MAX_TRACK_EVENTS, MemberEvent, TrackCursor};
 use super::times::RankTimes;
-use crate::ids::{TiVec, TrackId, par_map};
+use crate::ids::{TiVec, TrackId, try_par_map};
 use crate::trace::Timeline;
 use crate::units::Nanos;
 
@@ -38,12 +38,12 @@ impl<'a> Batches<'a> {
     }
 
     pub fn of_depth(timeline: &'a Timeline, keeper: Option<&'a Bookkeeper<'a>>, depth: usize) -> Result<Self> {
-        let cursors = par_map(&timeline.tracks, |id, _| {
+        let cursors = try_par_map(&timeline.tracks, |id, _| {
             let mut cursor = TrackCursor::new(timeline, id, depth)?;
             cursor.ledger = keeper.map(|keeper| keeper.ledger(id));
             Ok(cursor)
-        });
-        Ok(Self { cursors: cursors.into_iter().collect::<Result<_>>()?, depth, horizon: None, ended: Vec::new() })
+        })?;
+        Ok(Self { cursors, depth, horizon: None, ended: Vec::new() })
     }
 
     /// Moves on to the next batch, and says whether there is one. What takes one core can be done `meanwhile`.
