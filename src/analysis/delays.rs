@@ -28,7 +28,7 @@ pub fn narrowed(timeline: &Timeline, track: TrackId, delays: Vec<Delay>, is_idli
 pub fn pieces_within(timeline: &Timeline, track: TrackId, spans: &[Span]) -> Result<Vec<Vec<WorkPiece>>> {
     let mut pieces = vec![Vec::new(); spans.len()];
     let begin = beginning(timeline, &timeline.tracks[track])?.unwrap_or_default();
-    let mut from = Position { unblocked_time: begin, ..Position::default() };
+    let mut from = Position::first(begin);
     each_member_event(timeline, track, |event| {
         for to in [Some(event.began_at), event.blocked_at].into_iter().flatten() {
             let (start, end) = (from.unblocked_time, to.unblocked_time);

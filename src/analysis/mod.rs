@@ -221,10 +221,14 @@ pub struct ReportedFinding<'a> {
 }
 
 impl Findings {
+    fn standing(&self) -> impl Iterator<Item = &Finding> {
+        self.all.iter().filter(|finding| !matches!(finding.evidence, Evidence::Withdrawn))
+    }
+
     /// The costliest first.
     pub fn reported(&self, timeline: &Timeline) -> Vec<ReportedFinding<'_>> {
         let mut sets: Vec<Vec<&Finding>> = Vec::new();
-        for finding in self.all.iter().filter(|finding| !matches!(finding.evidence, Evidence::Withdrawn)) {
+        for finding in self.standing() {
             match sets.iter_mut().find(|set| set[0].goes_with(finding)) {
                 Some(set) => set.push(finding),
                 None => sets.push(vec![finding]),
@@ -292,9 +296,9 @@ fn empty_period(timeline: &Timeline) -> Result<anyhow::Error> {
     sweep::each_collective(timeline, Span::ALWAYS, |collective| {
         whole = Some(whole.map_or(collective.latest.span, |whole| whole.union(collective.latest.span)));
     })?;
-    let seconds = |time: Nanos| time.as_f64() / 1e9;
-    let there =
-        whole.map(|Span { start, end }| format!(" it runs from {:.6}s to {:.6}s, and", seconds(start), seconds(end)));
+    let there = whole.map(|Span { start, end }| {
+        format!(" it runs from {:.6}s to {:.6}s, and", start.as_seconds(), end.as_seconds())
+    });
     Ok(anyhow!(
         "no communication lies between --from and --to:{} a number without a unit is seconds",
         there.unwrap_or_default()

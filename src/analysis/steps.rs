@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::thresholds::{MIN_ONSET_SHARE, MIN_STEPS_AROUND_SLOWDOWN};
 use crate::ids::TrackId;
 use crate::stats::{median, midpoint_median};
-use crate::trace::{StepSource, Timeline, Track};
+use crate::trace::{StepMark, StepSource, Timeline, Track};
 use crate::units::{Nanos, OpKind, Span};
 
 /// Times are on the axis that all tracks share.
@@ -60,6 +60,12 @@ pub fn borders(timeline: &Timeline, track: &Track) -> Vec<Nanos> {
     borders
 }
 
+/// Each of a track's steps, with the period between its borders.
+pub fn periods<'a>(timeline: &Timeline, track: &'a Track) -> impl Iterator<Item = (&'a StepMark, Span)> + use<'a> {
+    let borders = borders(timeline, track);
+    track.steps.iter().enumerate().map(move |(at, mark)| (mark, Span { start: borders[at], end: borders[at + 1] }))
+}
+
 /// Of a track's record. A rank may wait for its data before its first event.
 pub fn beginning(timeline: &Timeline, track: &Track) -> Result<Option<Nanos>> {
     let is_marked = timeline.step_source == StepSource::EveryRank;
@@ -86,8 +92,8 @@ pub fn number(timeline: &Timeline, track: TrackId, borders_before: u32) -> Optio
 fn of_marks(timeline: &Timeline) -> Vec<Step> {
     let mut parts: Vec<(u64, Span, Span)> = Vec::new();
     for track in &timeline.tracks {
-        for (mark, period) in track.steps.iter().zip(borders(timeline, track).windows(2)) {
-            parts.push((mark.number, timeline.aligned(track, mark.span), Span { start: period[0], end: period[1] }));
+        for (mark, period) in periods(timeline, track) {
+            parts.push((mark.number, timeline.aligned(track, mark.span), period));
         }
     }
     parts.sort_by_key(|&(number, ..)| number);

@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::Findings;
-use super::evidence::Evidence;
 use super::steps::{self, Step};
 use super::sweep::{Collective, MIN_IDLE_GAP, MatchOutcome, MemberEvent, Position, each_member_event, each_outcome};
 use super::what_if::{TransferChange, TransferKind, WhatIf};
 use crate::ids::{GroupId, QueueId, TiVec, TrackId, try_par_map};
+use crate::sets::ascending;
 use crate::stats::both_medians;
 use crate::trace::{Op, Timeline};
 use crate::units::{Nanos, OpKind, Span};
@@ -64,7 +64,7 @@ pub struct StepMember<'a> {
     pub mending: Option<&'a TransferChange>,
 }
 
-/// A rank's part in the so-manieth collective of a queue in a step.
+/// A rank's part in the n-th collective of a queue in a step.
 type PlaceInStep = (TrackId, Option<QueueId>, u32);
 
 /// What one pass over the record tells of its steps.
@@ -124,8 +124,7 @@ impl StepSurvey {
 
     /// Of the steps with the usual number of collectives, the one whose length is nearest to the median.
     fn choose(&self, timeline: &Timeline, whole: &[Step]) -> Option<(Step, Option<Span>)> {
-        let mut counts = Vec::from_iter(whole.iter().map(|step| self.count(step)).filter(|&count| count > 0));
-        counts.sort_unstable();
+        let counts = ascending(whole.iter().map(|step| self.count(step)).filter(|&count| count > 0));
         let usual = counts.chunk_by(|a, b| a == b).max_by_key(|alike| alike.len())?[0];
         let alike = whole.iter().filter(|step| self.count(step) == usual);
         let (lower, higher) = both_medians(alike.clone().map(|step| step.duration))?;
@@ -151,8 +150,7 @@ impl<'a> TypicalStep<'a> {
         let whole = Vec::from_iter(findings.steps.all.iter().copied().filter(|step| step.is_whole));
         let chosen = survey.choose(timeline, &whole);
         let number = chosen.map(|(step, _)| step.number);
-        let standing = findings.all.iter().filter(|finding| !matches!(finding.evidence, Evidence::Withdrawn));
-        let mendings = Vec::from_iter(standing.map(|finding| &finding.what_if));
+        let mendings = Vec::from_iter(findings.standing().map(|finding| &finding.what_if));
         let ranks = try_par_map(&timeline.tracks, |track, _| {
             let period = chosen.and_then(|(_, cut)| cut).map_or_else(|| own_period(timeline, track, number), Ok)?;
             let gaps = findings.unrecorded_waits.get(&track).into_iter().flatten().copied();
@@ -227,9 +225,8 @@ impl<'a> TypicalStep<'a> {
 /// A track's own part of a step, or its whole record.
 fn own_period(timeline: &Timeline, id: TrackId, number: Option<u64>) -> Result<Span> {
     let track = &timeline.tracks[id];
-    if let Some(place) = track.steps.iter().position(|step| Some(step.number) == number) {
-        let borders = steps::borders(timeline, track);
-        return Ok(Span { start: borders[place], end: borders[place + 1] });
+    if let Some((_, period)) = steps::periods(timeline, track).find(|(mark, _)| Some(mark.number) == number) {
+        return Ok(period);
     }
     let (mut boundaries, mut period) = (0, None::<Span>);
     track.events.for_each(|event| {
@@ -275,7 +272,7 @@ fn saved_around(timeline: &Timeline, id: TrackId, period: Span, mendings: &[&Wha
         }
     };
     let begin = steps::beginning(timeline, &timeline.tracks[id])?.unwrap_or(period.start);
-    add(begin, Position { unblocked_time: begin, ..Position::default() });
+    add(begin, Position::first(begin));
     each_member_event(timeline, id, |event| {
         add(event.span.start, event.began_at);
         event

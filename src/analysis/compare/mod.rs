@@ -19,6 +19,7 @@ pub use self::metric::{Metric, MetricChange, MetricValue};
 use self::sample::{MetricSample, NoiseSource};
 pub use self::thresholds::MIN_ITERATIONS;
 use super::{Lateness, Options, analyze};
+use crate::sets::ascending;
 use crate::text::{counted, some_of};
 use crate::trace::summary::Summary;
 use crate::trace::{Timeline, Warning, WarningKind};
@@ -152,9 +153,7 @@ fn stalling(run: &ComparedRun) -> Result<Vec<Rank>> {
     let Some(timeline) = &run.timeline else { return Ok(Vec::new()) };
     let findings = analyze(timeline, Options::listing_none(Span::ALWAYS))?;
     let stalling = findings.stragglers().filter(|(straggler, _)| straggler.kind == Lateness::Intermittent);
-    let mut ranks: Vec<Rank> = stalling.map(|(straggler, _)| timeline.tracks[straggler.track].rank).collect();
-    ranks.sort_unstable();
-    Ok(ranks)
+    Ok(ascending(stalling.map(|(straggler, _)| timeline.tracks[straggler.track].rank)))
 }
 
 fn different_workloads([a, b]: [&RunFigures; 2], summaries: Option<(&Summary, &Summary)>) -> Option<Warning> {

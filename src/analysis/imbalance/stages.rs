@@ -11,6 +11,7 @@ use crate::analysis::kernel_totals::{KernelTotals, slowness_of_most, time_by_siz
 use crate::analysis::thresholds::{MAX_JITTER_LOSS, MIN_LOSS};
 use crate::analysis::what_if::WhatIf;
 use crate::ids::{TiVec, TrackId};
+use crate::sets::ascending;
 use crate::stats::mean;
 use crate::text::{rank_list, short_kernel_name};
 use crate::trace::StepSource;
@@ -48,8 +49,7 @@ pub fn find(work: &JobWork<'_>) -> Result<Option<Finding>> {
     }
     let heavy =
         stages.iter().filter(|stage| stage.time - usual.time >= MIN_LISTED_SHARE * (heaviest.time - usual.time));
-    let mut subject = Vec::from_iter(heavy.flat_map(|stage| &stage.members).copied());
-    subject.sort_unstable();
+    let subject = ascending(heavy.flat_map(|stage| &stage.members).copied());
 
     let excess = heaviest.excess_over(usual, work);
     let explanation = explanation(work, heaviest, usual, excess);
@@ -59,7 +59,8 @@ pub fn find(work: &JobWork<'_>) -> Result<Option<Finding>> {
         StageExcess::SlowDevices => (Cause::SlowCompute, Some(Cause::HeavyStage), false),
         _ => (Cause::HeavyStage, Some(Cause::SlowCompute), is_unlikely_slow(work, &subject)),
     };
-    let is_beyond_jitter = heaviest.time - mean_time(&stages) > MAX_JITTER_LOSS * periods::total_length(&work.periods);
+    let mean_time = mean(stages.iter().map(|stage| stage.time));
+    let is_beyond_jitter = heaviest.time - mean_time > MAX_JITTER_LOSS * periods::total_length(&work.periods);
     let is_shown = is_beyond_jitter || matches!(excess, StageExcess::MoreWork | StageExcess::SlowDevices);
     let lost = heaviest.by_period.iter().zip(&usual.by_period).map(|(heavy, usual)| heavy - usual).collect();
     Ok(Some(Finding {
@@ -107,10 +108,6 @@ fn is_unlikely_slow(work: &JobWork<'_>, heavy: &[TrackId]) -> bool {
     let shares_its_hosts =
         hosts.iter_enumerated().any(|(track, host)| *host == hosts[heavy[0]] && heavy.binary_search(&track).is_err());
     heavy.len() > 1 && (shares_its_hosts || heavy.iter().any(|&track| hosts[track] != hosts[heavy[0]]))
-}
-
-fn mean_time(stages: &[StageWork]) -> f64 {
-    mean(stages.iter().map(|stage| stage.time))
 }
 
 /// Step by step, since a stage may have turned slow. What lies in no whole step goes by the totals, as does all where

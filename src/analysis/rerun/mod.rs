@@ -93,7 +93,7 @@ fn first_state<'a>(
 ) -> Result<(RankMoments<'a>, Vec<Nanos>)> {
     changes.changed = WindowWork::of(setting.timeline, track, begin, window)?;
     let mut own = vec![Nanos::ZERO; setting.scenarios];
-    changes.own_times(Position { unblocked_time: begin, ..Position::default() }, &mut own);
+    changes.own_times(Position::first(begin), &mut own);
     Ok((RankMoments::new(setting, track, changes), own.into_iter().map(|own| begin - own).collect()))
 }
 

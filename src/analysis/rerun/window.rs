@@ -24,7 +24,9 @@ impl PricedWindow {
         if window == Span::ALWAYS || timeline.capabilities.plans_compute() {
             return Ok(priced);
         }
-        let periods: TiVec<TrackId, _> = timeline.tracks.iter().map(|track| step_periods(timeline, track)).collect();
+        let by_number =
+            |track: &Track| steps::periods(timeline, track).map(|(mark, span)| (mark.number, span)).collect();
+        let periods: Vec<BTreeMap<u64, Span>> = timeline.tracks.iter().map(by_number).collect();
         let is_within = |period: &Span| window.contains(period.start) && window.contains(period.end);
         let mut whole = Steps::of(timeline)?.all;
         whole.retain(|step| periods.iter().filter_map(|own| own.get(&step.number)).all(is_within));
@@ -35,12 +37,6 @@ impl PricedWindow {
         }
         Ok(priced)
     }
-}
-
-fn step_periods(timeline: &Timeline, track: &Track) -> BTreeMap<u64, Span> {
-    let borders = steps::borders(timeline, track);
-    let periods = borders.windows(2).map(|pair| Span { start: pair[0], end: pair[1] });
-    track.steps.iter().map(|step| step.number).zip(periods).collect()
 }
 
 /// How far a rank had got when the window began, and when it ended. `None` without a window.
@@ -56,7 +52,7 @@ impl WindowWork {
         if window == Span::ALWAYS {
             return Ok(Self::default());
         }
-        let before = (begin, Position { unblocked_time: begin, ..Position::default() });
+        let before = (begin, Position::first(begin));
         let mut edges = [window.start, window.end].map(|at| WindowEdge { at: at.max(begin), before, after: None });
         each_member_event(timeline, track, |event| {
             let resumed = event.blocked_at.map(|position| (event.span.end, position));

@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::intervals::GroupActivity;
 use super::thresholds::{MAX_UNKNOWN_SEND_SHARE, MIN_BUSIEST_RATIO};
 use crate::ids::{GroupId, OpId, TiVec, TrackId, ti_vec};
-use crate::sets::Sets;
+use crate::sets::{Sets, distinct};
 use crate::trace::{Group, Timeline, Track};
 
 pub fn groups(
@@ -39,14 +39,17 @@ pub fn groups(
 /// For each track, the first that does the same work, where groups are recorded and so its ops alone tell.
 pub fn first_peers_by_ops(timeline: &Timeline) -> Result<TiVec<TrackId, TrackId>> {
     let (mut activity, tracks) = (ti_vec![GroupActivity::default(); timeline.groups.len()], timeline.group_tracks());
-    for op in timeline.tracks.iter().flat_map(|track| &track.ops).filter(|op| op.kind.is_communication()) {
-        if let Some(group) = op.queue.map(|queue| &mut activity[timeline.group_of(queue)]) {
-            *(if op.kind.is_point_to_point() { &mut group.pair_exchanges } else { &mut group.collectives }) += 1;
-        }
+    for (group, op) in timeline.communication_ops() {
+        let GroupActivity { pair_exchanges, collectives, .. } = &mut activity[group];
+        *(if op.kind.is_point_to_point() { pair_exchanges } else { collectives }) += 1;
     }
-    let groups = groups(timeline, &activity, &tracks)?;
-    let mut peers = Sets::connected(timeline.tracks.len(), groups.iter().map(|&group| &tracks[group]));
-    Ok(timeline.tracks.keys().map(|track| peers.find(track)).collect())
+    Ok(first_peers(timeline, groups(timeline, &activity, &tracks)?.into_iter().map(|group| &tracks[group])))
+}
+
+/// For each track, the first that these `groups` join it to.
+pub fn first_peers<'a>(timeline: &Timeline, groups: impl Iterator<Item = &'a Vec<TrackId>>) -> TiVec<TrackId, TrackId> {
+    let mut peers = Sets::connected(timeline.tracks.len(), groups);
+    timeline.tracks.keys().map(|track| peers.find(track)).collect()
 }
 
 /// What was inferred from sends alone may be the pairs of several pipelines that keep pace, so it counts only if there
@@ -60,9 +63,7 @@ fn with_collectives(timeline: &Timeline, activity: &TiVec<GroupId, GroupActivity
 }
 
 fn shares_a_pipeline(pipelines: &mut Sets<TrackId>, members: &[TrackId]) -> bool {
-    let mut own = Vec::from_iter(members.iter().map(|&track| pipelines.find(track)));
-    own.sort_unstable();
-    own.windows(2).any(|pair| pair[0] == pair[1])
+    distinct(members.iter().map(|&track| pipelines.find(track))).len() < members.len()
 }
 
 /// Whether a good part of its sends are unmatched, or in a group that inference alone made of them.

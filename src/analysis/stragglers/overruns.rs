@@ -132,7 +132,7 @@ struct ChainLog {
 
 #[derive(Default)]
 struct OpenIteration {
-    /// How late its first chain ended, and its latest.
+    /// How late its first chain ended, and the most that any did.
     first_overrun: Option<Nanos>,
     worst_overrun: Option<Nanos>,
     /// Of its events.

@@ -19,7 +19,6 @@ use crate::analysis::finding::{Diagnosis, SweptJob};
 use crate::analysis::sweep::Collective;
 use crate::analysis::thresholds::MIN_LOSS;
 use crate::ids::{GroupId, TiVec, TrackId, ti_vec, try_par_map};
-use crate::sets::Sets;
 use crate::trace::Timeline;
 
 /// Ranks that do the same work.
@@ -68,8 +67,7 @@ impl PeerLog {
 
 pub fn detect(job: &SweptJob<'_>, log: &PeerLog, diagnosis: &mut Diagnosis) -> Result<Vec<DetectedStraggler>> {
     let (timeline, groups) = (job.timeline, log.peer_groups(job)?);
-    let mut peers = Sets::connected(timeline.tracks.len(), groups.iter().map(|group| &group.tracks));
-    diagnosis.first_peers = timeline.tracks.keys().map(|track| peers.find(track)).collect();
+    diagnosis.first_peers = comparable::first_peers(timeline, groups.iter().map(|group| &group.tracks));
 
     let mut comparisons: Vec<_> = groups.par_iter().map(|one| comparison::of(&one.tracks, &one.intervals)).collect();
     comparison::share_scatter(&mut comparisons, |group| (groups[group].tracks.len(), groups[group].label));

@@ -30,7 +30,7 @@ pub fn pattern(own: &PeerComparison, all: &[&PeerComparison]) -> Option<StallPat
     }
     let from_last = own.stalls.iter().rev().zip((0..own.intervals.len()).rev());
     let trailing = from_last.take_while(|(one, interval)| one.interval == *interval).count();
-    Some(if trailing >= count.max(MIN_STALLS) {
+    Some(if trailing >= count {
         StallPattern::LastingFrom(own.stalls.len() - trailing)
     } else {
         StallPattern::Recurring

@@ -38,11 +38,8 @@ impl<'a> Batches<'a> {
     }
 
     pub fn of_depth(timeline: &'a Timeline, keeper: Option<&'a Bookkeeper<'a>>, depth: usize) -> Result<Self> {
-        let cursors = try_par_map(&timeline.tracks, |id, _| {
-            let mut cursor = TrackCursor::new(timeline, id, depth)?;
-            cursor.ledger = keeper.map(|keeper| keeper.ledger(id));
-            Ok(cursor)
-        })?;
+        let cursor = |id, _| TrackCursor::new(timeline, id, depth, keeper.map(|keeper| keeper.ledger(id)));
+        let cursors = try_par_map(&timeline.tracks, cursor)?;
         Ok(Self { cursors, depth, horizon: None, ended: Vec::new() })
     }
 

@@ -107,6 +107,21 @@ pub struct SweepTotals {
 }
 
 impl SweepTotals {
+    /// Counts the events of an `outcome` if it lies in `window`, and says whether it does.
+    #[inline]
+    pub fn count(&mut self, outcome: MatchOutcome<'_>, window: Span) -> bool {
+        let (start, events, unmatched) = match outcome {
+            MatchOutcome::Matched(collective) => (collective.latest.span.start, collective.members.len() as u64, 0),
+            MatchOutcome::Unmatched(member) => (member.span.start, 1, 1),
+        };
+        let is_within = window.contains(start);
+        if is_within {
+            self.events += events;
+            self.unmatched += unmatched;
+        }
+        is_within
+    }
+
     pub fn warning(&self) -> Option<Warning> {
         let Self { unmatched, events, .. } = *self;
         (unmatched > 0).then(|| {
@@ -138,24 +153,21 @@ pub fn each_watched_collective(
 ) -> Result<SweepTotals> {
     let mut counts = SweepTotals::default();
     let keeper = Bookkeeper::new(timeline, window);
-    let times = each_outcome(timeline, Some(&keeper), |outcome| match outcome {
-        MatchOutcome::Matched(collective) => {
-            watch(outcome);
-            let held = collective.members.iter().map(|member| (member.track, member.borders_before, member.held));
-            keeper.add_waits(held, collective.latest.span.start);
-            if window.contains(collective.latest.span.start) {
-                counts.events += collective.members.len() as u64;
-                visit(collective);
+    let times = each_outcome(timeline, Some(&keeper), |outcome| {
+        watch(outcome);
+        let is_within = counts.count(outcome, window);
+        let held = |member: &MemberEvent| (member.track, member.borders_before, member.held);
+        match outcome {
+            MatchOutcome::Matched(collective) => {
+                keeper.add_waits(collective.members.iter().map(held), collective.latest.span.start);
+                if is_within {
+                    visit(collective);
+                }
             }
-        }
-        MatchOutcome::Unmatched(member) => {
-            watch(outcome);
             // A record that ends so was waiting for a member that never came, as in a hang.
-            let held = member.is_last.then_some((member.track, member.borders_before, member.held));
-            keeper.add_waits(held.into_iter(), Nanos::MAX);
-            let is_within = u64::from(window.contains(member.span.start));
-            counts.events += is_within;
-            counts.unmatched += is_within;
+            MatchOutcome::Unmatched(member) => {
+                keeper.add_waits(member.is_last.then(|| held(member)).into_iter(), Nanos::MAX)
+            }
         }
     })?;
     Ok(SweepTotals { times, accounts: keeper.finish(), ..counts })

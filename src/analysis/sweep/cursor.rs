@@ -27,6 +27,13 @@ pub struct Position {
     pub work: Nanos,
 }
 
+impl Position {
+    /// Of a record that starts at `begin`.
+    pub fn first(begin: Nanos) -> Self {
+        Self { unblocked_time: begin, ..Self::default() }
+    }
+}
+
 /// One rank's part in one collective.
 #[derive(Clone, Copy, Debug)]
 pub struct MemberEvent {
@@ -84,7 +91,7 @@ pub struct TrackCursor<'a> {
     is_aside: TiVec<OpId, bool>,
     /// Not kept where compute has a plan to be held against.
     times: Option<RankTimes>,
-    pub ledger: Option<Ledger<'a>>,
+    ledger: Option<Ledger<'a>>,
     /// In order of start, but for so many that have been discarded.
     events: Vec<MemberEvent>,
     discarded: usize,
@@ -107,7 +114,7 @@ pub struct TrackCursor<'a> {
 
 impl<'a> TrackCursor<'a> {
     /// It reads up to so many events at a time, compute included.
-    pub fn new(timeline: &'a Timeline, id: TrackId, chunk_events: usize) -> Result<Self> {
+    pub fn new(timeline: &'a Timeline, id: TrackId, chunk_events: usize, ledger: Option<Ledger<'a>>) -> Result<Self> {
         let track = &timeline.tracks[id];
         Ok(Self {
             timeline,
@@ -116,7 +123,7 @@ impl<'a> TrackCursor<'a> {
             chunks: Some(track.events.chunks_of(chunk_events)),
             is_aside: track.side_ops()?,
             times: (!timeline.capabilities.plans_compute()).then(|| RankTimes::new(steps::borders(timeline, track))),
-            ledger: None,
+            ledger,
             events: Vec::new(),
             discarded: 0,
             open: Vec::new(),
@@ -322,7 +329,7 @@ pub fn each_compute(timeline: &Timeline, track: TrackId, mut visit: impl FnMut(&
 
 /// Every communication event of one track.
 pub fn each_member_event(timeline: &Timeline, track: TrackId, mut visit: impl FnMut(MemberEvent)) -> Result<()> {
-    let mut cursor = TrackCursor::new(timeline, track, MAX_TRACK_EVENTS)?;
+    let mut cursor = TrackCursor::new(timeline, track, MAX_TRACK_EVENTS, None)?;
     loop {
         let more = cursor.advance()?;
         cursor.settled().iter().copied().for_each(&mut visit);

@@ -53,19 +53,12 @@ impl<'a> RailFinder<'a> {
     }
 
     pub fn add(&mut self, outcome: MatchOutcome<'_>) {
-        match outcome {
-            MatchOutcome::Matched(collective) if self.period.contains(collective.latest.span.start) => {
-                self.matched.events += collective.members.len() as u64;
-                self.first.get_or_insert(collective.latest.span.start + self.builder.timeline.origin);
-                if let Some(label) = &self.labels[collective.group] {
-                    self.builder.add(collective, label);
-                }
-            }
-            MatchOutcome::Unmatched(member) if self.period.contains(member.span.start) => {
-                self.matched.events += 1;
-                self.matched.unmatched += 1;
-            }
-            _ => {}
+        let (true, MatchOutcome::Matched(collective)) = (self.matched.count(outcome, self.period), outcome) else {
+            return;
+        };
+        self.first.get_or_insert(collective.latest.span.start + self.builder.timeline.origin);
+        if let Some(label) = &self.labels[collective.group] {
+            self.builder.add(collective, label);
         }
     }
 
@@ -132,7 +125,7 @@ impl<'a> CircuitBuilder<'a> {
 
     fn add(&mut self, collective: &Collective<'_>, label: &CircuitLabel) {
         let rail_of = |member: &&MemberEvent| self.topology.rail_of[member.track];
-        let size = |member: &&MemberEvent| self.timeline.tracks[member.track].ops[member.op].bytes;
+        let size = |member: &&MemberEvent| member.op(self.timeline).bytes;
         let mut members = Vec::from_iter(collective.members);
         members.sort_by_key(rail_of);
         let start = collective.latest.span.start;
