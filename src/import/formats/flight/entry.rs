@@ -1,7 +1,7 @@
 //! One entry of a dump.
 
 use super::tree::DumpNode;
-use crate::import::profile::torch::{element_bytes, operation_word};
+use crate::import::profile::torch::{TorchOperation, element_bytes};
 use crate::trace::flight::{EntryState, FlightCall};
 use crate::units::{Nanos, OpKind};
 
@@ -112,32 +112,16 @@ impl CallFields<'_> {
     /// `None` for the entry that only closes a batch. Also gives its bytes.
     pub fn call(&self) -> Option<(FlightCall, Option<u64>)> {
         let operation = self.name.split_once(':').map_or(self.name, |(_, operation)| operation);
-        let word = operation_word(operation.as_bytes());
-        // Whether all members give the same size. Longer words come before those that they begin with.
-        let kinds = [
-            ("allreducebarrier", OpKind::AllReduce, false),
-            ("allreduce", OpKind::AllReduce, true),
-            ("allgather", OpKind::AllGather, true),
-            ("reducescatter", OpKind::ReduceScatter, true),
-            ("alltoall", OpKind::AllToAll, false),
-            ("broadcast", OpKind::Broadcast, true),
-            ("scatter", OpKind::Broadcast, false),
-            ("reduce", OpKind::Reduce, true),
-            ("gather", OpKind::Reduce, false),
-            ("send", OpKind::Send, false),
-            ("recv", OpKind::Recv, false),
-        ];
-        let known = kinds.into_iter().find(|(start, ..)| word.starts_with(start));
-        let (_, kind, is_alike) = known.unwrap_or(("", OpKind::Unknown, false));
-        let elements = is_alike.then(|| self.elements[0].max(self.elements[1]));
+        let TorchOperation { kind, has_one_size, .. } = TorchOperation::of(operation.as_bytes());
+        let elements = has_one_size.then(|| self.elements[0].max(self.elements[1]));
         // Both `send 3->2` and `recv 3<-2` end in the peer.
         let peer =
             operation.rsplit(['>', '-']).next().filter(|_| kind.is_point_to_point()).and_then(|peer| peer.parse().ok());
-        let dtype = self.dtype.filter(|_| is_alike || kind == OpKind::AllToAll);
+        let dtype = self.dtype.filter(|_| has_one_size || kind == OpKind::AllToAll);
         let bytes = elements
             .zip(dtype.and_then(|dtype| element_bytes(dtype.as_bytes())))
             .and_then(|(n, each)| n.checked_mul(each));
         let call = FlightCall { name: self.name.to_owned(), kind, elements, dtype: dtype.map(str::to_owned), peer };
-        (word != "coalesced").then_some((call, bytes))
+        (operation != "coalesced").then_some((call, bytes))
     }
 }

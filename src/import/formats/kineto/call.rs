@@ -3,7 +3,7 @@
 use super::event::RawCall;
 use super::number::integer;
 use crate::import::profile::Kernel;
-use crate::import::profile::torch::{element_bytes, operation_word};
+use crate::import::profile::torch::{TorchOperation, element_bytes};
 use crate::units::OpKind;
 
 /// Gives `kernel` the kind and size that were recorded.
@@ -13,27 +13,17 @@ pub fn apply(call: &RawCall, kernel: &mut Kernel) {
     if kernel.kind == OpKind::Compute && (is_helper || call.group_size == b"1") {
         return;
     }
-    let collective = operation_word(call.collective);
-    let (input, output) = (integer::<u64>(call.elements_in), integer::<u64>(call.elements_out));
-    // Longer words come before those that they begin with.
-    let kinds = [
-        ("allreduce", OpKind::AllReduce, input),
-        ("allgather", OpKind::AllGather, output),
-        ("reducescatter", OpKind::ReduceScatter, input),
-        ("alltoall", OpKind::AllToAll, input),
-        ("broadcast", OpKind::Broadcast, input),
-        ("reduce", OpKind::Reduce, input),
-        ("sendrecv", OpKind::SendRecv, None),
-        ("send", OpKind::Send, input),
-        ("recv", OpKind::Recv, output),
-        ("barrier", OpKind::AllReduce, None),
-        ("gather", OpKind::SendRecv, None),
-        ("scatter", OpKind::SendRecv, None),
-    ];
-    if let Some((_, kind, elements)) = kinds.into_iter().find(|(word, ..)| collective.starts_with(word)) {
-        kernel.kind = kind;
-        kernel.bytes = elements.zip(element_bytes(call.dtype)).and_then(|(count, each)| count.checked_mul(each));
-    }
+    let operation = TorchOperation::of(call.collective);
+    let (kind, elements) = match (operation.name, operation.kind) {
+        // NCCL runs these as others.
+        ("barrier", _) => (OpKind::AllReduce, None),
+        ("gather" | "scatter", _) | (_, OpKind::SendRecv) => (OpKind::SendRecv, None),
+        (_, OpKind::Unknown) => return,
+        (_, kind @ (OpKind::AllGather | OpKind::Recv)) => (kind, integer::<u64>(call.elements_out)),
+        (_, kind) => (kind, integer(call.elements_in)),
+    };
+    kernel.kind = kind;
+    kernel.bytes = elements.zip(element_bytes(call.dtype)).and_then(|(count, each)| count.checked_mul(each));
 }
 
 #[cfg(test)]
@@ -59,6 +49,7 @@ mod tests {
             ("reduce", ["3000000000", "3000000000"], "Int", (OpKind::Reduce, Some(12_000_000_000))),
             ("recv", ["7", "7"], "Double", (OpKind::Recv, Some(56))),
             ("barrier", ["0", "0"], "Byte", (OpKind::AllReduce, None)),
+            ("gather", ["5", "20"], "Float", (OpKind::SendRecv, None)),
             ("broadcast", ["-5", "-5"], "Float", (OpKind::Broadcast, None)),
             ("send", ["5", "5"], "Float5", (OpKind::Send, None)),
             ("novel", ["5", "5"], "Float", (OpKind::Unknown, None)),

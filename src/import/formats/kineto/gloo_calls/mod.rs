@@ -9,7 +9,7 @@ use super::device::{GlooOperation, TraceDevice};
 use super::shapes::OperatorInputs;
 use super::thresholds::MAX_QUEUED_CALLS;
 use crate::ids::StreamId;
-use crate::import::profile::torch::operation_word;
+use crate::import::profile::torch::TorchOperation;
 use crate::import::profile::{DeviceRecord, Kernel};
 use crate::units::{OpKind, Span};
 
@@ -18,32 +18,19 @@ pub const CALL_PREFIX: &[u8] = b"c10d::";
 /// Which input of a send or receive is its peer.
 const PEER_INPUT: usize = 2;
 
-/// How names begin once underscores are gone, the longer words first; and what we call the operation.
-const OPERATIONS: [(&str, OpKind, &str); 13] = [
-    ("allreduce", OpKind::AllReduce, "gloo:all_reduce"),
-    ("sparseallreduce", OpKind::AllReduce, "gloo:all_reduce"),
-    ("allgather", OpKind::AllGather, "gloo:all_gather"),
-    ("reducescatter", OpKind::ReduceScatter, "gloo:reduce_scatter"),
-    ("alltoall", OpKind::AllToAll, "gloo:all_to_all"),
-    ("broadcast", OpKind::Broadcast, "gloo:broadcast"),
-    ("scatter", OpKind::Broadcast, "gloo:scatter"),
-    ("reduce", OpKind::Reduce, "gloo:reduce"),
-    ("gather", OpKind::Reduce, "gloo:gather"),
-    ("barrier", OpKind::Unknown, "gloo:barrier"),
-    // Both sides of a message need one name.
-    ("send", OpKind::Send, "gloo:send_recv"),
-    ("recv", OpKind::Recv, "gloo:send_recv"),
-    ("", OpKind::Unknown, "gloo:unknown"),
-];
-
 pub fn is_communication(name: &[u8]) -> bool {
     [PREFIX, CALL_PREFIX].iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn kernel(kind: OpKind, name: &str, thread: StreamId) -> Kernel {
+    Kernel { name: format!("gloo:{name}"), kind, stream: thread, ..Kernel::default() }
 }
 
 /// A call or a span.
 #[derive(Clone, Copy)]
 struct GlooEvent {
     kind: OpKind,
+    /// As `TorchOperation::name`.
     name: &'static str,
     thread: StreamId,
     span: Span,
@@ -54,11 +41,10 @@ struct GlooEvent {
 }
 
 impl GlooEvent {
-    fn new(name: &[u8], thread: StreamId, span: Span, inputs: &OperatorInputs) -> Self {
-        let word = operation_word(name);
-        let known = OPERATIONS.into_iter().find(|(start, ..)| word.starts_with(start));
-        let (_, kind, name) = known.expect("every word has the empty start");
-        let peer = inputs.number(PEER_INPUT).filter(|_| kind.is_point_to_point() && !word.contains("anysource"));
+    fn new(recorded: &[u8], thread: StreamId, span: Span, inputs: &OperatorInputs) -> Self {
+        let TorchOperation { name, kind, .. } = TorchOperation::of(recorded);
+        let has_peer = kind.is_point_to_point() && memchr::memmem::find(recorded, b"any_source").is_none();
+        let peer = inputs.number(PEER_INPUT).filter(|_| has_peer);
         let elements = [0, 1].map(|input| inputs.elements(input));
         Self { kind, name, thread, span, elements, bytes: inputs.bytes(), peer }
     }
@@ -72,7 +58,7 @@ impl GlooEvent {
 
     fn kernel_of(&self, run: &Self) -> Kernel {
         let runs_as_all_reduce = self.kind != run.kind;
-        Kernel { bytes: run.bytes, runs_as_all_reduce, ..Kernel::of_kind(self.kind, self.name, run.thread) }
+        Kernel { bytes: run.bytes, runs_as_all_reduce, ..kernel(self.kind, self.name, run.thread) }
     }
 
     /// A call that gathers or scatters has the whole array and one rank's share.
@@ -111,9 +97,7 @@ impl GlooEvents {
 
     /// Beside NCCL, Gloo carries only barriers and bookkeeping. A GPU that idles meanwhile is waiting all the same.
     pub fn add_waits(self, record: &mut DeviceRecord) {
-        record.append(
-            self.runs.iter().map(|run| (run.span, Kernel::of_kind(OpKind::Wait, run.name, run.thread))).collect(),
-        );
+        record.append(self.runs.iter().map(|run| (run.span, kernel(OpKind::Wait, run.name, run.thread))).collect());
     }
 
     /// In the order of their calls, which is the same on all members of a group.
@@ -126,7 +110,7 @@ impl GlooEvents {
             device.gloo.push(GlooOperation { event, kind, thread: run.thread, peer, group_size });
         }
         device.record.append(paired.iter().map(|(call, run)| (run.span, call.kernel_of(run))).collect());
-        let wait = |(span, thread)| (span, Kernel::of_kind(OpKind::Wait, "gloo:wait", thread));
+        let wait = |(span, thread)| (span, kernel(OpKind::Wait, "wait", thread));
         device.record.append(waits.into_iter().map(wait).collect());
     }
 
