@@ -56,6 +56,11 @@ pub struct StepMark {
 }
 
 impl StepMark {
+    /// One whose events lie within `span`.
+    pub fn on_host(number: u64, span: Span) -> Self {
+        Self { number, span, begins: span.start, ends: span.end }
+    }
+
     pub fn with_times(self, change: impl Fn(Nanos) -> Nanos) -> Self {
         let span = Span { start: change(self.span.start), end: change(self.span.end) };
         Self { number: self.number, span, begins: change(self.begins), ends: change(self.ends) }

@@ -40,7 +40,7 @@ pub fn marks(track: &Track) -> Result<Vec<StepMark>> {
     };
     let boundaries = boundaries(events, anchor, &ordinals, stride);
     let spans = boundaries.windows(2).map(|pair| Span { start: pair[0], end: pair[1] });
-    Ok(spans.zip(0..).map(|(span, number)| StepMark { number, span, begins: span.start, ends: span.end }).collect())
+    Ok(spans.zip(0..).map(|(span, number)| StepMark::on_host(number, span)).collect())
 }
 
 /// Those that go on throughout, the rarest first. Of equally rare ones, that which begins last is first, since a step

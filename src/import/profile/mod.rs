@@ -19,4 +19,4 @@ pub use self::claims::{ClaimedTwice, HostClaim, check_claims, drop_false_names};
 pub use self::host_spans::{NamedSpan, SpanNames};
 pub use self::reading::{OtherReaders, Readers, Reduced};
 pub use self::record::{DeviceRecord, Kernel, MPI_MESSAGE, OUTSIDE_MPI, Profile, RecordBuilder, pair};
-pub use self::thresholds::MIN_HOST_SPAN;
+pub use self::thresholds::{MAX_ROUNDING, MIN_HOST_SPAN};

@@ -11,12 +11,12 @@ use crate::numbering::Numbering;
 use crate::trace::{Caveats, Communicator, Process, RecordedEvent, StepMark};
 use crate::units::{Nanos, OpKind, Rank, Span};
 
-/// The contents of one file.
 /// Both sides of a message need one name, whichever calls they used.
 pub const MPI_MESSAGE: &str = "MPI send and receive";
 /// A rank's work between a request and its wait.
 pub const OUTSIDE_MPI: &str = "outside MPI";
 
+/// The contents of one file.
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Profile {
     pub file: PathBuf,

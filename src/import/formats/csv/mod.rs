@@ -13,12 +13,12 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use self::rows::{CsvRows, KernelRow};
-use self::thresholds::{MAX_OVERLAPPING_SHARE, MAX_ROUNDING};
+use self::thresholds::MAX_OVERLAPPING_SHARE;
 use super::nsys;
 use crate::ids::StreamId;
 use crate::import::format::{Importer, InputFormat};
 use crate::import::profile::limits::check_counts;
-use crate::import::profile::{self, DeviceRecord, Kernel, Profile, Readers, RecordBuilder, Reduced};
+use crate::import::profile::{self, DeviceRecord, Kernel, MAX_ROUNDING, Profile, Readers, RecordBuilder, Reduced};
 use crate::trace::{Capabilities, RecordedEvent, Recording};
 use crate::units::Nanos;
 

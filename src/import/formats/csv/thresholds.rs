@@ -2,8 +2,6 @@
 
 use crate::units::Nanos;
 
-/// Kernels of one stream that overlap by no more may have had their times rounded.
-pub const MAX_ROUNDING: Nanos = Nanos::micros(5);
 /// Of a GPU's NCCL kernels. If more run into the next on their stream, it is not damage but a second GPU.
 pub const MAX_OVERLAPPING_SHARE: f64 = 0.25;
 /// Starts that are all multiples of this were rounded: nsys writes seconds with four decimals.

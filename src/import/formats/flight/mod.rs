@@ -8,7 +8,7 @@ mod tree;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use memchr::memmem;
 use rustc_hash::FxHashMap;
 
@@ -81,7 +81,7 @@ fn load(paths: &[PathBuf], readers: Readers) -> Result<Recording> {
             }
         }
     }
-    job.timed.first().with_context(|| format!("cannot use {}; dump or copy it again", some_of(&damaged)))?;
+    ensure!(!job.timed.is_empty(), "cannot use {}; dump or copy it again", some_of(&damaged));
     job.find_members(files[0].1)?;
     let (profiles, times) = job.profiles();
     let capabilities = Capabilities { compute: ComputeRecord::Absent, ..Capabilities::default() };

@@ -1,4 +1,4 @@
-//! Traces of the PyTorch profiler (Kineto): JSON, plain or gzipped, a file for each process or several merged.
+//! Traces of the PyTorch profiler (Kineto): JSON, plain or compressed, a file for each process or several merged.
 
 mod call;
 mod collector;

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cleanup::Temporary;
+use crate::text::quoted;
 
 pub const MAGIC: &[u8] = b"NVIDIA Tegra Profiler Report ";
 const ARGUMENTS: [&str; 5] = ["export", "--type", "sqlite", "--include-json", "true"];
@@ -19,7 +20,7 @@ pub fn export_if_needed(path: &Path) -> Result<Option<(PathBuf, Temporary)>> {
     if head != MAGIC {
         return Ok(None);
     }
-    let command = format!("nsys {} '{}'", ARGUMENTS.join(" "), path.display().to_string().replace('\'', r"'\''"));
+    let command = format!("nsys {} {}", ARGUMENTS.join(" "), quoted(&path.to_string_lossy()));
     let folder = Temporary::folder().context("cannot make a temporary folder for its export; set TMPDIR")?;
     let export = folder.path().join("export.sqlite");
     let mut nsys = Command::new("nsys");

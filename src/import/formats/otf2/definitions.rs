@@ -68,8 +68,9 @@ pub struct GlobalDefinitions {
     strings: FxHashMap<u64, String>,
     /// Each one's name and class.
     nodes: FxHashMap<u64, [u64; 2]>,
-    /// Each one's node, and its properties' names and values.
+    /// Each one's node.
     processes: FxHashMap<u64, u64>,
+    /// By process: their names and values.
     properties: FxHashMap<u64, Vec<[u64; 2]>>,
     /// Each one's name and process.
     pub locations: BTreeMap<u64, [u64; 2]>,

@@ -65,7 +65,7 @@ fn record(
             if at > 0 && reach >= at && own.calls[at - 1].span.end < call.span.start {
                 record.push(
                     Span { start: own.calls[at - 1].span.end, end: call.span.start },
-                    Kernel::named(OUTSIDE_MPI, stream),
+                    Kernel::of_kind(OpKind::Compute, OUTSIDE_MPI, stream),
                 );
             }
             reach = std::iter::from_fn(|| begun.next_if(|calls| calls[0] <= at))

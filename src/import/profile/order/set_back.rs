@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::streams::{has_streams, number_streams, take};
 use super::thresholds::*;
 use crate::ids::{ClockId, TiVec, TrackId, par_map, ti_vec};
+use crate::import::profile::thresholds::MAX_ROUNDING;
 use crate::stats::median;
 use crate::trace::{ClockStep, MIN_CLOCK_STEP, RecordedEvent, RecordedTrack, RecordedTracks, Recording, StepMark};
 use crate::units::{Nanos, Span};
@@ -147,7 +148,7 @@ fn run_through_each_other(before: &[Span], after: &[Span]) -> bool {
 
 fn collides(span: &Span, run: &[Span]) -> bool {
     let other = run.get(run.partition_point(|other| other.end <= span.start));
-    other.is_some_and(|other| other.end.min(span.end) - other.start.max(span.start) >= MIN_COLLISION)
+    other.is_some_and(|other| other.end.min(span.end) - other.start.max(span.start) >= MAX_ROUNDING)
 }
 
 /// `members` are the tracks of one clock.
@@ -205,7 +206,7 @@ fn move_step_marks(marks: &mut Vec<StepMark>, step: &Reversal) {
     // Where kernels ran through each other, marks were tied to the wrong ones.
     let is_mixed_up = |time| !step.is_longer_than_capture() && (step.after.start..=step.before.end).contains(&time);
     for mark in marks.iter_mut().filter(|mark| is_mixed_up(mark.begins) || is_mixed_up(mark.ends)) {
-        *mark = as_on_host(mark.number, mark.span);
+        *mark = StepMark::on_host(mark.number, mark.span);
     }
     for mark in &mut marks[first_after..] {
         *mark = mark.with_times(|time| time + step.size());
@@ -214,7 +215,7 @@ fn move_step_marks(marks: &mut Vec<StepMark>, step: &Reversal) {
     match marks.get(first_after).copied() {
         Some(next) if next.number - last.number == 2 => {
             let span = Span { start: last.span.end, end: next.span.start.max(last.span.end) };
-            marks.insert(first_after, as_on_host(last.number + 1, span));
+            marks.insert(first_after, StepMark::on_host(last.number + 1, span));
         }
         _ if is_cut_short(&last, marks, step.size()) => {
             let end = last.span.end + step.size();
@@ -222,10 +223,6 @@ fn move_step_marks(marks: &mut Vec<StepMark>, step: &Reversal) {
         }
         _ => {}
     }
-}
-
-fn as_on_host(number: u64, span: Span) -> StepMark {
-    StepMark { number, span, begins: span.start, ends: span.end }
 }
 
 /// Whether the mark `at` began after the clock's step.
@@ -265,11 +262,13 @@ mod tests {
 
     #[test]
     fn step_marks_move_with_the_kernels() {
-        let truth =
-            Vec::from_iter((0..9).map(|number| as_on_host(number as u64, span(100 * number, 100 * number + 100))));
+        let truth = Vec::from_iter(
+            (0..9).map(|number| StepMark::on_host(number as u64, span(100 * number, 100 * number + 100))),
+        );
         for by in [30, 80, 250, 1_000_000] {
             let read = |time: Nanos| if time.0 > 450 { time.0 - by } else { time.0 };
-            let seen = truth.iter().map(|one| as_on_host(one.number, span(read(one.span.start), read(one.span.end))));
+            let seen =
+                truth.iter().map(|one| StepMark::on_host(one.number, span(read(one.span.start), read(one.span.end))));
             let mut marks: Vec<StepMark> = seen.filter(|one| one.span.start <= one.span.end).collect();
             let step = Reversal { at: 0, before: span(0, 450), after: span(450 - by, 900 - by), is_step: true };
             move_step_marks(&mut marks, &step);

@@ -17,7 +17,5 @@ pub const MAX_REVERSALS: usize = 8;
 pub const MIN_RUN_KERNELS: usize = 3;
 /// Those two runs must also be further apart than this many times the longest pause within them.
 pub const MIN_DISTANCE_IN_PAUSES: f64 = 2.0;
-/// Kernels of one stream that overlap by less may have had their times rounded.
-pub const MIN_COLLISION: Nanos = Nanos::micros(5);
 /// A step mark that is shorter than usual by more than this share of a clock's step is the one that spanned it.
 pub const MIN_CUT_SHARE: f64 = 0.5;

@@ -99,5 +99,5 @@ pub fn of(structure: &ThreadStructure, calls: &[MadeCall]) -> Vec<StepMark> {
     let before = ends.first().map(|end| end.saturating_sub(part.map_or(pass, |(_, calls)| calls)).max(1));
     let borders = Vec::from_iter(before.into_iter().chain(ends).map(|end| calls[end - 1].span.end));
     let spans = borders.windows(2).map(|pair| Span { start: pair[0], end: pair[1] });
-    (0..).zip(spans).map(|(number, span)| StepMark { number, span, begins: span.start, ends: span.end }).collect()
+    (0..).zip(spans).map(|(number, span)| StepMark::on_host(number, span)).collect()
 }

@@ -42,7 +42,7 @@ impl CallWalk {
         let outside = Span { start: std::mem::replace(&mut thread.left_at, call.end), end: call.start };
         // Between a request and its wait the rank works, though its operation is under way.
         if thread.open > 0 && outside.start < outside.end {
-            self.record.push(outside, Kernel::named(OUTSIDE_MPI, call.thread.as_stream()));
+            self.record.push(outside, Kernel::of_kind(OpKind::Compute, OUTSIDE_MPI, call.thread.as_stream()));
         }
         let mut is_in_operation = false;
         for row in rows {

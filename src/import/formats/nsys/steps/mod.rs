@@ -11,6 +11,7 @@ pub use self::ranges::{LongRange, read_launches, read_ranges};
 use super::member::{NsysRank, StepRange};
 use super::thresholds::{MIN_COVERED_SHARE, MIN_SAME_LOOP_SHARE};
 use crate::import::profile::steps::{self, KernelLaunch};
+use crate::stats::both_medians;
 use crate::units::{Nanos, Span};
 
 struct RangeFamily {
@@ -27,12 +28,11 @@ impl RangeFamily {
         let rises =
             |ranges: &&Vec<StepRange>| ranges[0].number.is_some() && ranges.is_sorted_by(|a, b| a.number < b.number);
         let is_numbered = all.iter().all(rises);
-        let mut lengths: Vec<Nanos> = all.iter().copied().flatten().map(|range| range.span.length()).collect();
+        let lengths: Vec<Nanos> = all.iter().copied().flatten().map(|range| range.span.length()).collect();
         let covered: Nanos = lengths.iter().copied().sum();
         let whole: Nanos = all.iter().map(|ranges| ranges[ranges.len() - 1].span.end - ranges[0].span.start).sum();
         let is_part = name::is_bare(name) && !is_numbered && covered < whole.scaled(MIN_COVERED_SHARE);
-        let middle = lengths.len() / 2;
-        let median_length = *lengths.select_nth_unstable(middle).1;
+        let (_, median_length) = both_medians(lengths)?;
         (!is_part).then(|| Self { name: name.to_owned(), is_numbered, median_length })
     }
 }
