@@ -70,3 +70,17 @@ fn a_log_that_was_indented_is_refused_with_the_form_that_is_needed() {
     std::fs::write(log, String::from_iter(indented)).unwrap();
     analyze(folder.path(), &[]).refuses(&["node0-pid101.log", "a record on each line"]);
 }
+
+#[test]
+fn the_gpus_of_one_process_are_neighbours_and_its_log_counts_once() {
+    let (each, folder) = (save(true, |_, _| true), TempDir::new().unwrap());
+    for node in 0..2 {
+        let (first, second) = (100 + 2 * node, 101 + 2 * node);
+        let read = |pid| std::fs::read_to_string(each.path().join(format!("node{node}-pid{pid}.log"))).unwrap();
+        let both = read(first) + &read(second).replace(&format!("\"pid\":{second}"), &format!("\"pid\":{first}"));
+        std::fs::write(folder.path().join(format!("{first}.log")), both.replace("node1", "node0")).unwrap();
+    }
+    let found = analysis(folder.path(), &[]);
+    assert_eq!((outcome(&found), &found["ranks_assumed"]), (json!(["straggler", [2], 60]), &json!(true)));
+    assert_eq!(found["source"], "2 NCCL Inspector logs");
+}

@@ -15,9 +15,9 @@ use crate::import::profile::limits::{MAX_RANKS, check_size};
 use crate::import::profile::{self, DeviceRecord, Kernel, Profile, Readers, RecordBuilder, Reduced, pair};
 use crate::numbering::Numbering;
 use crate::stats::share;
-use crate::text::decode;
-use crate::trace::{Capabilities, Caveats, Communicator, ComputeRecord, Omission, Process, RecordedEvent, Recording};
-use crate::units::{MIB, Nanos, OpKind, Span};
+use crate::text::{counted, decode};
+use crate::trace::{Capabilities, Communicator, ComputeRecord, Omission, Process, RecordedEvent, Recording};
+use crate::units::{MIB, Nanos, OpKind, Rank, Span};
 
 /// A line with all its channels takes a few KB.
 const MAX_LINE_BYTES: u64 = MIB;
@@ -215,7 +215,8 @@ fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
             TimedEvent { series: series.number((&line.header.id, coll)).0, number, kernel: line, call }
         }))
     }));
-    let ends = durations::common_ends(&events);
+    // They are numbered here, since a `device` counts only within its process.
+    let (ends, mut numbers) = (durations::common_ends(&events), (0..).map(Rank));
     let profiles = ranks.iter().zip(&events).map(|((&(host, pid, device), (file, _)), events)| {
         let mut record = RecordBuilder::default();
         for event in events {
@@ -227,7 +228,8 @@ fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
         }
         let origin = record.events.iter().map(|event| event.span.start).min();
         let (process, device) = (Some(Process { pid, name: None }), (device > 0).then_some(device));
-        let records = vec![DeviceRecord { process, device, ..record.finish() }];
+        let rank = origin.and_then(|_| numbers.next());
+        let records = vec![DeviceRecord { rank, process, device, ..record.finish() }];
         Profile {
             file: (*file).clone(),
             host: Some(host.to_owned()),
@@ -238,20 +240,21 @@ fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
         }
     });
     let capabilities = Capabilities { compute: ComputeRecord::Absent, ..Capabilities::default() };
-    let mut recording = profile::assemble("NCCL Inspector log", capabilities, profiles.collect())?;
+    let mut recording =
+        profile::assemble(counted(files.len(), "NCCL Inspector log"), capabilities, profiles.collect())?;
+    recording.job.ranks_assumed = true;
     if !has_starts {
         durations::note(&mut recording, true);
     }
-    let mut caveats = Caveats::default();
-    caveats.extend(damage.into_iter().flatten().chain(dropped(&events)));
-    recording.caveats.append(caveats);
+    recording.caveats.extend(damage.into_iter().flatten().chain(dropped(&events)));
     Ok(recording)
 }
 
 /// The plugin overwrites what it has not yet written, and skips small messages.
 fn dropped(events: &[Vec<TimedEvent<&LogLine>>]) -> Option<Omission> {
     let pairs = events.iter().flat_map(|own| own.windows(2));
-    let counted = pairs.filter(|pair| pair[0].series == pair[1].series && pair[0].kernel.coll_perf.p2p_peer.is_none());
+    // In a series, the lines without a peer come first.
+    let counted = pairs.filter(|pair| pair[0].series == pair[1].series && pair[1].kernel.coll_perf.p2p_peer.is_none());
     let (kept, all) = counted.fold((0, 0usize), |(kept, all), pair| {
         (kept + 1, all.saturating_add((pair[1].number - pair[0].number) as usize))
     });

@@ -13,15 +13,15 @@ use super::order;
 use super::record::{DeviceRecord, Kernel, Profile};
 use crate::ids::{ClockId, CommunicatorId};
 use crate::numbering::Numbering;
-use crate::text::{counted, path_list, some_of};
+use crate::text::{path_list, some_of};
 use crate::trace::{
     Capabilities, Clock, Communicator, HostSpan, HostSpans, Op, OpMetadata, RecordedTrack, Recording, Warning,
     WarningKind,
 };
 use crate::units::Rank;
 
-/// `noun` is what reports call one of the files.
-pub fn assemble(noun: &str, capabilities: Capabilities, mut profiles: Vec<Profile>) -> Result<Recording> {
+/// `source` is what reports call the files, such as "2 nsys exports".
+pub fn assemble(source: String, capabilities: Capabilities, mut profiles: Vec<Profile>) -> Result<Recording> {
     let clocks = clocks_of(&profiles);
     drop_non_ranks(&mut profiles);
     let mut assembler = Assembler::default();
@@ -30,7 +30,7 @@ pub fn assemble(noun: &str, capabilities: Capabilities, mut profiles: Vec<Profil
     }
     let Assembler { mut recording, recorded_ranks, silent_files, .. } = assembler;
     recording.capabilities = capabilities;
-    recording.job.source = counted(profiles.len(), noun);
+    recording.job.source = source;
     recording.job.world_size = profiles.iter().filter_map(|profile| profile.world_size).max();
     recording.caveats.warnings.extend(no_communication(&silent_files));
     if recorded_ranks == recording.tracks.len() {

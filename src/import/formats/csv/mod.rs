@@ -19,6 +19,7 @@ use crate::ids::StreamId;
 use crate::import::format::{Importer, InputFormat};
 use crate::import::profile::limits::check_counts;
 use crate::import::profile::{self, DeviceRecord, Kernel, MAX_ROUNDING, Profile, Readers, RecordBuilder, Reduced};
+use crate::text::counted;
 use crate::trace::{Capabilities, RecordedEvent, Recording};
 use crate::units::Nanos;
 
@@ -69,7 +70,7 @@ impl Reduced for CsvProfile {
 
 fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
     let profiles = readers.read_each(files)?.into_iter().map(|CsvProfile(profile)| profile).collect();
-    profile::assemble("cuda_gpu_trace CSV", Capabilities::default(), profiles)
+    profile::assemble(counted(files.len(), "cuda_gpu_trace CSV"), Capabilities::default(), profiles)
 }
 
 fn read(path: &Path) -> Result<Profile> {

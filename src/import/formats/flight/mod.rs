@@ -22,7 +22,7 @@ use crate::import::profile::{self, DeviceRecord, Kernel, Profile, Readers, Recor
 use crate::numbering::Numbering;
 use crate::progress;
 use crate::sets::distinct;
-use crate::text::{decode, first_json_key, some_of};
+use crate::text::{counted, decode, first_json_key, some_of};
 use crate::trace::flight::{FlightCall, FlightCallId, FlightDumps, FlightGroup, FlightGroupId};
 use crate::trace::{Capabilities, Communicator, ComputeRecord, Recording, WarningKind};
 use crate::units::{OpKind, Rank};
@@ -85,7 +85,7 @@ fn load(paths: &[PathBuf], readers: Readers) -> Result<Recording> {
     job.find_members(files[0].1)?;
     let (profiles, times) = job.profiles();
     let capabilities = Capabilities { compute: ComputeRecord::Absent, ..Capabilities::default() };
-    let mut recording = profile::assemble("flight-recorder dump", capabilities, profiles)?;
+    let mut recording = profile::assemble(counted(profiles.len(), "flight-recorder dump"), capabilities, profiles)?;
     durations::note(&mut recording, times);
     recording.caveats.warnings.extend((!damaged.is_empty()).then(|| {
         WarningKind::UnreadableFiles

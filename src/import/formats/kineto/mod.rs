@@ -55,9 +55,7 @@ fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
     communicators::assign(&mut documents, origin);
 
     let profiles = documents.into_iter().map(|document| profile_of(document, origin)).collect();
-    let mut recording = profile::assemble("PyTorch trace", Capabilities::default(), profiles)?;
-    // A merged file counts once.
-    recording.job.source = counted(files.len(), "PyTorch trace");
+    let mut recording = profile::assemble(counted(files.len(), "PyTorch trace"), Capabilities::default(), profiles)?;
     recording.caveats.warnings.extend(warnings);
     Ok(recording)
 }

@@ -32,6 +32,7 @@ use self::member::NsysRank;
 use crate::import::format::{Importer, InputFormat};
 use crate::import::profile::limits::MAX_RANKS;
 use crate::import::profile::{self, HostClaim, Profile, Readers};
+use crate::text::counted;
 use crate::trace::{Capabilities, ComputeRecord, Omission, RecordedTrack, Recording, WarningKind};
 
 pub static EXPORT: InputFormat = InputFormat {
@@ -63,7 +64,8 @@ fn load(files: &[PathBuf], readers: Readers) -> Result<Recording> {
     let is_mpi = communication == Communication::MpiCalls;
     let compute = if is_mpi { ComputeRecord::Absent } else { ComputeRecord::Measured };
     let capabilities = Capabilities { compute, ..Capabilities::default() };
-    let mut recording = profile::assemble("nsys export", capabilities, exports.into_iter().map(profile_of).collect())?;
+    let profiles = exports.into_iter().map(profile_of).collect();
+    let mut recording = profile::assemble(counted(files.len(), "nsys export"), capabilities, profiles)?;
     recording.job.size_is_least |= communication == Communication::Kernels;
     recording.caveats.warnings.extend(is_mpi.then(|| WarningKind::MpiCalls.saying(ONLY_MPI_CALLS)));
     recording.caveats.warnings.extend(shared_names);

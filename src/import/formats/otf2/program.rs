@@ -28,8 +28,7 @@ pub fn recording(archive: &OpenArchive<'_>) -> Result<Recording> {
         ..Profile::default()
     });
     let capabilities = Capabilities { compute: ComputeRecord::Absent, ..Capabilities::default() };
-    let mut recording = profile::assemble("", capabilities, profiles.collect())?;
-    recording.job.source = archive::NOUN.to_owned();
+    let mut recording = profile::assemble(archive::NOUN.to_owned(), capabilities, profiles.collect())?;
     recording.job.has_steady_clocks = true;
     recording.caveats.extend(archive::cut_short(&ranks, &locations));
     let unpaired = operations.iter().flatten().filter(|one| one.number.is_none()).count();
