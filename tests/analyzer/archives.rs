@@ -135,6 +135,18 @@ fn every_format_may_be_compressed() {
 }
 
 #[test]
+fn a_long_summary_is_unpacked_whole() {
+    let scratch = TempDir::new().unwrap();
+    Outcome::of(skewbench().args("simulate dp --ranks 2 --out run".split(' ')).current_dir(&scratch)).text();
+    let mut files = files_of(&scratch.path().join("run"));
+    files.retain(|(name, _)| name == "summary.json");
+    let compared = |files: &Files| run(&one("run.tar", tar(files)), "compare run.tar run.tar").text();
+    let expected = compared(&files);
+    files[0].1.splice(1..1, vec![b' '; 17 << 20]);
+    assert_eq!(compared(&files), expected);
+}
+
+#[test]
 fn an_archive_beside_its_unpacked_copy_is_no_second_capture() {
     let expected = found(&flat(), ".");
     let both = [flat(), one("job.zip", zip(&flat()))].concat();

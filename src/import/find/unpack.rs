@@ -12,6 +12,7 @@ use zip::result::ZipError;
 use super::content::{ArchiveKind, Content};
 use super::scratch::Scratch;
 use crate::import::compression;
+use crate::trace::summary::Summary;
 use crate::units::{Bytes, MIB};
 
 /// Copies of one command. The largest jobs have fewer ranks.
@@ -136,7 +137,7 @@ impl Unpacker {
         );
         let (mut file, path) = self.scratch.create(name)?;
         let is_longer = self.write(from.by_ref().take(PROBE_BYTES), &mut file)? == PROBE_BYTES;
-        if is_longer && Content::of(&path)?.is_wanted() {
+        if is_longer && (name.ends_with(Summary::FILE) || Content::of(&path)?.is_wanted()) {
             self.write(from, &mut file)?;
         }
         Ok(InputFile { name: name.to_owned(), path })
