@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::exports::{self, Groups};
 use crate::job::{Job, Shape};
 use crate::measure::{Bench, Cost, SKEWBENCH, best_of, output};
-use crate::{record, texts};
+use crate::{kineto, record, texts};
 
 const INPUT: &str = "input";
 
@@ -18,7 +18,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     type Saver = fn(Job, &Path) -> Result<i64>;
     let profiles: [(&str, Job, Saver); 5] = [
         ("nsys", Job::MILLION, |job, folder| exports::write(job, Groups::Unrecorded, folder)),
-        ("PyTorch", Job::MILLION, texts::pytorch),
+        ("PyTorch", Job::MILLION, kineto::write),
         ("CSV", Job::MILLION, texts::csv),
         ("Inspector", Job { shape: Shape::Plain(64), steps: 2_000 }, texts::inspector),
         ("flight recorder", Job { shape: Shape::Plain(64), steps: 2_000 }, texts::flight),

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
+/// When every job begins.
+pub const EPOCH_NS: i64 = 1_790_000_000_000_000_000;
 const US: i64 = 1_000;
 const MICROBATCHES: i64 = 4;
 const LAYERS: i64 = 2;

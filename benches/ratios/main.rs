@@ -8,6 +8,7 @@ mod gemm;
 mod importers;
 mod inferred;
 mod job;
+mod kineto;
 mod layouts;
 mod live;
 mod measure;

@@ -1,21 +1,18 @@
-//! A `Shape::Plain` job in the formats that are text, with a file for each rank. Each says how many collectives it wrote.
+//! A `Shape::Plain` job as CSV reports, Inspector logs or dumps, with a file for each rank. Each says how many collectives it wrote.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 
-use crate::job::{Job, Kernel, Work};
+use crate::job::{EPOCH_NS, Job, Kernel, Work};
 
-const EPOCH_NS: i64 = 1_790_000_000_000_000_000;
-
-/// A rank's file has its `head`, a `row` for each kernel, and the `tail`. Closing a file ends its compression.
-fn write<Out: Write>(
+/// A rank's file has its `head`, a `row` for each kernel, and the `tail`.
+fn write(
     job: Job,
-    (folder, ending, open): (&Path, &str, fn(File) -> Out),
+    folder: &Path,
+    ending: &str,
     head: impl Fn(i64) -> String,
     row: impl Fn(&mut dyn Write, Kernel) -> std::io::Result<()>,
     tail: &str,
@@ -23,7 +20,7 @@ fn write<Out: Write>(
     std::fs::create_dir(folder)?;
     let mut files = Vec::new();
     for rank in 0..job.ranks() {
-        let mut file = BufWriter::new(open(File::create(folder.join(format!("rank_{rank}{ending}")))?));
+        let mut file = BufWriter::new(File::create(folder.join(format!("rank_{rank}{ending}")))?);
         file.write_all(head(rank).as_bytes())?;
         files.push(file);
     }
@@ -35,32 +32,13 @@ fn write<Out: Write>(
     Ok(collectives)
 }
 
-pub fn pytorch(job: Job, folder: &Path) -> Result<i64> {
-    let size = job.ranks();
-    let head = |rank| {
-        format!(
-            r#"{{"schemaVersion": 1, "distributedInfo": {{"backend": "nccl", "rank": {rank}, "world_size": {size}}}, "traceEvents": ["#
-        )
-    };
-    let row = |out: &mut dyn Write, Kernel { rank, number, work, stream, start, end, .. }| {
-        let ([ts, dur], (name, arguments)) = ([start, end - start].map(|nanos| nanos as f64 / 1e3), work.name());
-        let comma = if number > 1 { ", " } else { "" };
-        write!(
-            out,
-            r#"{comma}{{"ph": "X", "cat": "kernel", "name": "{name}{arguments}", "pid": {rank}, "tid": {stream}, "ts": {ts}, "dur": {dur}, "args": {{"device": {rank}, "stream": {stream}, "correlation": {number}}}}}"#
-        )
-    };
-    let gzip = |file| GzEncoder::new(file, Compression::default());
-    write(job, (folder, ".json.gz", gzip), head, row, &format!(r#"], "baseTimeNanoseconds": {EPOCH_NS}}}"#))
-}
-
 pub fn csv(job: Job, folder: &Path) -> Result<i64> {
     let head = |_| "Start (ns),Duration (ns),CorrId,Device,Ctx,Strm,Name\n".to_owned();
     let row = |out: &mut dyn Write, Kernel { rank, number, work, stream, start, end, .. }| {
         let (name, arguments) = work.name();
         writeln!(out, "{start},{},{number},NVIDIA H100 ({rank}),1,{stream},{name}{arguments}", end - start)
     };
-    write(job, (folder, ".csv", |file| file), head, row, "")
+    write(job, folder, ".csv", head, row, "")
 }
 
 pub fn inspector(job: Job, folder: &Path) -> Result<i64> {
@@ -79,7 +57,7 @@ pub fn inspector(job: Job, folder: &Path) -> Result<i64> {
         });
         writeln!(out, "{line}")
     };
-    write(job, (folder, ".log", |file| file), |_| String::new(), row, "")
+    write(job, folder, ".log", |_| String::new(), row, "")
 }
 
 pub fn flight(job: Job, folder: &Path) -> Result<i64> {
@@ -102,5 +80,5 @@ pub fn flight(job: Job, folder: &Path) -> Result<i64> {
         });
         write!(out, "{}{entry}", if number > 2 { ", " } else { "" })
     };
-    write(job, (folder, ".json", |file| file), head, row, "]}")
+    write(job, folder, ".json", head, row, "]}")
 }
