@@ -14,13 +14,16 @@ pub fn text(out: &mut impl Write, info: &RunInfo) -> Result<()> {
     let of = more_ranks.map_or(String::new(), |size| format!(" of {size}"));
     let state = if info.complete { "complete" } else { "incomplete" };
     writeln!(out, "Input:      {}; {state}", printable(&info.source))?;
-    writeln!(out, "Ranks:      {}{of} on {}", info.ranks, counted(info.hosts, "host"))?;
+    let on = info.hosts.map_or(String::new(), |hosts| format!(" on {}", counted(hosts, "host")));
+    writeln!(out, "Ranks:      {}{of}{on}", info.ranks)?;
     if let Some(steps) = info.iterations.filter(|_| !info.is_per_iteration) {
         let source = if info.iterations_marked { "as marked" } else { "found from repetition" };
         writeln!(out, "Steps:      {steps}, {source}")?;
     }
-    let each = info.file_bytes as f64 / info.operations.max(1) as f64;
-    let size = Bytes(info.file_bytes);
+    let (size, each) = (Bytes(info.file_bytes), info.file_bytes as f64 / info.operations as f64);
+    if info.operations == 0 {
+        return writeln!(out, "Operations: none that has a time, in {size}");
+    }
     if let Some(loops) = &info.loops {
         writeln!(out, "Calls:      {}, in {size} ({each:.1} bytes each)", info.operations)?;
         return calls(out, info, loops);
@@ -44,7 +47,7 @@ fn calls(out: &mut impl Write, info: &RunInfo, loops: &[LoopInfo]) -> Result<()>
 
 fn nested(out: &mut impl Write, loops: &[LoopInfo], depth: usize) -> Result<()> {
     let (mut shown, indent) = (Vec::from_iter(loops.iter().enumerate()), "  ".repeat(depth));
-    shown.sort_by_key(|(_, one)| std::cmp::Reverse(one.count * one.calls));
+    shown.sort_by_key(|(_, one)| std::cmp::Reverse(one.count.saturating_mul(one.calls)));
     shown.truncate(MAX_LOOPS);
     shown.sort_by_key(|&(place, _)| place);
     for (_, LoopInfo { count, calls, first_call, thread, loops }) in shown {

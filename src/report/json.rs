@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::analysis::evidence::Hang;
-use crate::analysis::evidence::SlowHost;
+use super::{facts, transfers};
+use crate::analysis::evidence::{Hang, SlowHost};
 use crate::analysis::{Bandwidth, Cost, Findings, Occurrence, ReportedFinding, Skews, Straggler, TimeSpent, Verdict};
 use crate::ids::HostId;
 use crate::text::sentence;
@@ -64,15 +64,16 @@ struct StepEntry {
 
 #[derive(Serialize)]
 struct TimeEntry {
-    compute_ns: Nanos,
-    transfer_ns: Nanos,
-    wait_ns: Nanos,
-    idle_ns: Nanos,
+    compute_ns: Option<Nanos>,
+    transfer_ns: Option<Nanos>,
+    wait_ns: Option<Nanos>,
+    idle_ns: Option<Nanos>,
 }
 
-impl From<TimeSpent> for TimeEntry {
-    fn from(TimeSpent { compute, transfer, wait, idle }: TimeSpent) -> Self {
-        Self { compute_ns: compute, transfer_ns: transfer, wait_ns: wait, idle_ns: idle }
+impl TimeEntry {
+    fn new(time: Option<TimeSpent>) -> Self {
+        let [compute_ns, transfer_ns, wait_ns, idle_ns] = time.map_or([None; 4], |time| facts::parts(time).map(Some));
+        Self { compute_ns, transfer_ns, wait_ns, idle_ns }
     }
 }
 
@@ -96,7 +97,7 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> AnalysisD
         threshold_ns: findings.options.threshold,
         ranks_assumed: timeline.job.ranks_assumed,
         links_checked: findings.cleared.links_checked,
-        links_note: super::transfers::unchecked(timeline, findings),
+        links_note: transfers::unchecked(timeline, findings),
         ranks: ranks(timeline, findings),
         steps: steps(findings),
         groups: groups(timeline, findings),
@@ -112,7 +113,7 @@ pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> AnalysisD
     }
 }
 
-fn ranks(timeline: &Timeline, Findings { skews, breakdown, .. }: &Findings) -> Vec<Value> {
+fn ranks(timeline: &Timeline, findings @ Findings { skews, .. }: &Findings) -> Vec<Value> {
     Vec::from_iter(timeline.tracks.iter_enumerated().zip(&skews.tracks).map(|((id, track), totals)| {
         json!({
             "rank": track.rank,
@@ -125,7 +126,7 @@ fn ranks(timeline: &Timeline, Findings { skews, breakdown, .. }: &Findings) -> V
             "times_last": totals.times_last,
             "wait_ns": totals.wait,
             "transfer_ns": totals.transfer,
-            "time": TimeEntry::from(breakdown.ranks[id]),
+            "time": TimeEntry::new(facts::time_of(findings, id)),
         })
     }))
 }
@@ -137,7 +138,7 @@ fn steps(Findings { steps, breakdown, .. }: &Findings) -> Vec<StepEntry> {
         duration_ns: step.duration,
         marked: steps.marked,
         slow: breakdown.is_slow(step.number),
-        time: time.into(),
+        time: TimeEntry::new(Some(time)),
     }))
 }
 
@@ -182,7 +183,7 @@ fn totals(findings: &Findings) -> Value {
         "slowdown": findings.straggler_cost().map(|cost| cost.slowdown),
         "ideal_slowdown": findings.ideal_slowdown(),
         "slow_from_step": findings.breakdown.slow_from_step,
-        "time": TimeEntry::from(findings.breakdown.mean()),
+        "time": TimeEntry::new(facts::has_times(findings).then(|| findings.breakdown.mean())),
         "transfer_slowdown": findings.transfer_cost().map(|cost| cost.slowdown),
     })
 }

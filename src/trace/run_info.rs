@@ -20,7 +20,8 @@ pub struct RunInfo {
     /// How many have a record.
     pub ranks: usize,
     pub world_size: Option<u32>,
-    pub hosts: usize,
+    /// `None` where a rank has neither a host's name nor a device's number.
+    pub hosts: Option<usize>,
     /// The most of any rank of a proxy, or a profile's steps.
     pub iterations: Option<u64>,
     /// False where they were found from repetition.
@@ -89,13 +90,14 @@ impl RunInfo {
         let ops = events.iter().map(|event| &first.ops[event.op]).filter(|op| op.kind.is_communication());
         let steps = BTreeSet::from_iter(tracks.iter().flat_map(|track| &track.steps).map(|step| step.number));
         let files = BTreeSet::from_iter(tracks.iter().map(|track| &track.file));
+        let are_placed = tracks.iter().all(|track| track.host.is_some() || track.device.is_some());
         Ok(Self {
             source: job.source.clone(),
             simulated: job.simulated,
             complete: !timeline.completeness.has_lost_data(),
             ranks: tracks.len(),
             world_size: job.world_size.filter(|_| !job.size_is_least),
-            hosts: tracks.hosts().first_track.len(),
+            hosts: are_placed.then(|| tracks.hosts().first_track.len()),
             iterations: Some(steps.len() as u64).filter(|&count| count > 0),
             iterations_marked: timeline.step_source != StepSource::Repetition,
             is_per_iteration: false,

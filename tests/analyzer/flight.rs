@@ -5,7 +5,9 @@ use tempfile::TempDir;
 
 use crate::html::report;
 use crate::page::summary;
-use crate::support::{MS, analysis, analyze, assert_near, column, reference, survives_damage, warns};
+use crate::support::{
+    MS, Outcome, analysis, analyze, assert_near, column, reference, skewbench, survives_damage, warns,
+};
 
 /// Of 4 ranks: all, and two pairs.
 const GROUPS: [(&str, &[u32]); 3] = [("default_pg", &[0, 1, 2, 3]), ("left", &[0, 1]), ("right", &[2, 3])];
@@ -176,6 +178,24 @@ fn under_gloo_a_pipelines_absent_rank_is_only_a_suspect() {
     assert_eq!(hang(|rank| calls(0, if rank == 2 { 4 } else { 6 })).0, json!([[2], ["never_arrived"], []]));
     assert_eq!(hang(|rank| calls(1 + rank as usize / 2, if rank == 0 { 5 } else { 4 })).0, json!([[], [], [1]]));
     assert_eq!(analysis(save(|_| calls(0, 6)).path(), &[])["verdict"], "undecided");
+}
+
+#[test]
+fn what_dumps_without_times_cannot_show_is_not_given_as_zero() {
+    let folder = save(|rank| Some(vec![entry(0, 1, true), entry(0, 2, false)][..1 + usize::from(rank != 2)].to_vec()));
+    let ending = "\n\nTime:    not known, nor are steps and skew, since no event has a time\n\
+                  Input:   4 flight-recorder dumps; 4 ranks\n";
+    for flags in [&[][..], &["--details", "--all"]] {
+        let text = analyze(folder.path(), flags).text();
+        assert!(text.ends_with(ending), "{text}");
+    }
+    let found = analysis(folder.path(), &[]);
+    let unknown = json!({"compute_ns": null, "transfer_ns": null, "wait_ns": null, "idle_ns": null});
+    assert_eq!([&found["ranks"][0]["time"], &found["totals"]["time"]], [&unknown; 2]);
+
+    let run = |words: &str| Outcome::of(skewbench().args(words.split(' ')).arg(folder.path())).text();
+    assert!(run("export --format csv --table breakdown -o /dev/stdout").ends_with("\n3,,,,,false\n"));
+    assert!(run("info").contains("\nRanks:      4\nOperations: none that has a time, in "));
 }
 
 #[test]

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::packed::PageOp;
 use super::summary::Lead;
 use super::{diagnosis, energy, rails};
+use crate::analysis::Findings;
 use crate::analysis::overview::{Detail, Overview, TimeGrid};
 use crate::analysis::windows::Rails;
-use crate::analysis::{Findings, TimeSpent};
 use crate::energy::Energy;
 use crate::ids::{NameId, TiVec, TrackId};
 use crate::report::{facts, hang, notes, verdict};
@@ -33,7 +33,7 @@ pub fn lead(&JobContents { timeline, findings, .. }: &JobContents<'_>) -> Lead {
         verdict: json!(findings.verdict),
         words: findings.hang().map_or_else(|| verdict::words(timeline, findings), hang::words_without_waits),
         simulated: timeline.job.simulated,
-        facts: [facts::time(timeline, findings), facts::inputs(timeline, findings)].concat(),
+        facts: facts::of(timeline, findings),
         warnings: notes::besides_the_verdict(findings),
     }
 }
@@ -92,10 +92,6 @@ fn op(&PageOp { name, kind, stream, bytes }: &PageOp) -> Value {
     json!({"name": name, "role": role, "stream": stream, "bytes": bytes})
 }
 
-fn parts(time: TimeSpent) -> [Nanos; 4] {
-    [time.compute, time.transfer, time.wait, time.idle]
-}
-
 fn steps(&JobContents { findings: Findings { steps, breakdown, .. }, overview, .. }: &JobContents<'_>) -> Value {
     let bars = overview.step_bars.iter().map(|&place| {
         let (step, base) = (&steps.all[place], overview.bins.span.start);
@@ -106,7 +102,7 @@ fn steps(&JobContents { findings: Findings { steps, breakdown, .. }, overview, .
             "duration": step.duration,
             "slow": breakdown.is_slow(step.number),
             "whole": step.is_whole,
-            "time": parts(breakdown.steps[place]),
+            "time": facts::parts(breakdown.steps[place]),
         })
     });
     json!({
@@ -132,7 +128,7 @@ fn ranks(&JobContents { timeline, findings, .. }: &JobContents<'_>) -> Value {
             "process": track.process.as_ref().and_then(|process| process.name.as_ref()),
             "clock_error": timeline.tracks.clock_error_between(TrackId(0), id),
             "mark": marks[id],
-            "time": parts(findings.breakdown.ranks[id]),
+            "time": facts::parts(findings.breakdown.ranks[id]),
         })
     }))
 }

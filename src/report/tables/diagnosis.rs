@@ -6,6 +6,7 @@ use super::batch::{Sink, TableColumns};
 use crate::analysis::steps::Step;
 use crate::analysis::{Bandwidth, Findings, ReportedFinding, TimeSpent};
 use crate::ids::TrackId;
+use crate::report::facts::time_of;
 use crate::text::{sentence, value_name};
 use crate::trace::Timeline;
 
@@ -24,7 +25,7 @@ pub fn findings(timeline: &Timeline, findings: &Findings, sink: Sink<'_>) -> Res
 
 pub fn breakdown(timeline: &Timeline, findings: &Findings, sink: Sink<'_>) -> Result<()> {
     let columns = TableColumns::<TrackId>::new().int("rank", |&track| Some(timeline.tracks[track].rank.0));
-    with_time(columns, |&track| findings.breakdown.ranks[track])
+    with_time(columns, |&track| time_of(findings, track))
         .bool("simulated", |_| timeline.job.simulated)
         .list(sink, timeline.tracks.keys())
 }
@@ -36,7 +37,7 @@ pub fn steps(timeline: &Timeline, Findings { steps, breakdown, .. }: &Findings, 
         .time("duration_ns", |(step, _)| step.duration)
         .bool("marked", |_| steps.marked)
         .bool("slow", |(step, _)| breakdown.is_slow(step.number));
-    with_time(columns, |&(_, &time)| time)
+    with_time(columns, |&(_, &time)| Some(time))
         .bool("simulated", |_| timeline.job.simulated)
         .list(sink, steps.all.iter().zip(&breakdown.steps))
 }
@@ -65,12 +66,15 @@ pub fn totals(timeline: &Timeline, findings: &Findings, sink: Sink<'_>) -> Resul
         .list(sink, [findings])
 }
 
-fn with_time<'a, R: 'a>(columns: TableColumns<'a, R>, of: impl Fn(&R) -> TimeSpent + Copy + 'a) -> TableColumns<'a, R> {
+fn with_time<'a, R: 'a>(
+    columns: TableColumns<'a, R>,
+    of: impl Fn(&R) -> Option<TimeSpent> + Copy + 'a,
+) -> TableColumns<'a, R> {
     columns
-        .time("compute_ns", move |row| of(row).compute)
-        .time("transfer_ns", move |row| of(row).transfer)
-        .time("wait_ns", move |row| of(row).wait)
-        .time("idle_ns", move |row| of(row).idle)
+        .time("compute_ns", move |row| Some(of(row)?.compute))
+        .time("transfer_ns", move |row| Some(of(row)?.transfer))
+        .time("wait_ns", move |row| Some(of(row)?.wait))
+        .time("idle_ns", move |row| Some(of(row)?.idle))
 }
 
 /// A list in one cell. `None` if it is empty.

@@ -5,7 +5,7 @@ use std::io::{Result, Write};
 
 use crate::analysis::Findings;
 use crate::ids::{TiVec, TrackId, ti_vec};
-use crate::report::facts::{TIME_PARTS, shares};
+use crate::report::facts::{TIME_PARTS, parts, shares, time_of};
 use crate::text::{figure, percent, rank_list, table};
 use crate::trace::Timeline;
 use crate::units::{Bytes, Nanos};
@@ -38,6 +38,10 @@ fn time(time: Nanos) -> String {
 
 fn mean(total: Nanos, ranks: usize) -> String {
     time(total.scaled(1.0 / ranks.max(1) as f64))
+}
+
+fn or_dashes<const N: usize>(cells: Option<[String; N]>) -> [String; N] {
+    cells.unwrap_or_else(|| ["-"; N].map(str::to_owned))
 }
 
 fn collectives(out: &mut impl Write, timeline: &Timeline, findings: &Findings) -> Result<()> {
@@ -74,9 +78,10 @@ fn groups(out: &mut impl Write, timeline: &Timeline, findings: &Findings) -> Res
     let rows = groups.iter().map(|&id| {
         let (group, totals) = (&timeline.groups[id], &all_totals[id]);
         let label = group.label.clone().unwrap_or_else(|| "-".to_owned());
-        [rank_list(group.ranks.iter().copied()), label, totals.collectives.to_string(), time(totals.skew)]
+        let [wait, transfer] = [totals.wait, totals.transfer].map(|total| mean(total, members[id].len()));
+        [rank_list(group.ranks.iter().copied()), label, totals.collectives.to_string()]
             .into_iter()
-            .chain([totals.wait, totals.transfer].map(|total| mean(total, members[id].len())))
+            .chain(or_dashes((totals.collectives > 0).then(|| [time(totals.skew), wait, transfer])))
             .chain(has_slow.then(|| slow[id].map_or("-".to_owned(), |factor| format!("{factor:.2} times"))))
             .collect()
     });
@@ -99,10 +104,10 @@ fn ranks(out: &mut impl Write, timeline: &Timeline, findings: &Findings) -> Resu
         [&["rank", "host"][..], &TIME_PARTS, &["came last", "straggler", "own work", "job, by it alone"]].concat();
     let header = &header[..header.len() - if findings.stragglers().next().is_some() { 0 } else { 3 }];
     let rows = tracks.iter().map(|&id| {
-        let (track, spent, skews) = (&timeline.tracks[id], &spent[id], &findings.skews.tracks[id]);
+        let (track, skews) = (&timeline.tracks[id], &findings.skews.tracks[id]);
         [track.rank.to_string(), track.host.clone().unwrap_or_else(|| "-".to_owned())]
             .into_iter()
-            .chain([spent.compute, spent.transfer, spent.wait, spent.idle].map(time))
+            .chain(or_dashes(time_of(findings, id).map(|spent| parts(spent).map(time))))
             .chain([format!("{} of {}", skews.times_last, skews.collectives)])
             .chain(faults[id].clone().into_iter().flatten())
             .collect()
@@ -116,9 +121,9 @@ fn steps(out: &mut impl Write, findings: &Findings) -> Result<()> {
         return Ok(());
     }
     let cut = cut(findings, &mut steps, "the longest", |(step, _)| Reverse(step.duration));
-    let rows = steps
-        .iter()
-        .map(|(step, spent)| [step.number.to_string(), time(step.duration)].into_iter().chain(shares(spent)).collect());
+    let rows = steps.iter().map(|&(step, &spent)| {
+        [step.number.to_string(), time(step.duration)].into_iter().chain(shares(spent)).collect()
+    });
     let header = [&["step", "duration"][..], &TIME_PARTS].concat();
     writeln!(out, "\nBy step, as shares of all ranks' time{cut}:\n{}", table(&header, 1, rows))
 }

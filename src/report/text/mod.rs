@@ -36,8 +36,11 @@ pub fn analysis(out: &mut impl Write, timeline: &Timeline, findings: &Findings, 
     }
     list_findings(out, &findings::words(timeline, findings), limit(MAX_FINDINGS))?;
     writeln!(out)?;
-    for (label, line) in [facts::time(timeline, findings), facts::inputs(timeline, findings)].concat() {
+    for (label, line) in facts::of(timeline, findings) {
         writeln!(out, "{:9}{}", format!("{label}:"), printable(&line))?;
+    }
+    if !facts::has_times(findings) {
+        return Ok(());
     }
     if extras.details {
         details::tables(out, timeline, findings)?;

@@ -92,7 +92,7 @@ pub fn run_info(paths: &[PathBuf]) -> Result<RunInfo> {
         complete: !caveats.completeness.has_lost_data(),
         ranks: files.len(),
         world_size: Some(world_size),
-        hosts: BTreeSet::from_iter(files.iter().map(|file| &file.header.host)).len(),
+        hosts: Some(BTreeSet::from_iter(files.iter().map(|file| &file.header.host)).len()),
         iterations: files.iter().map(|file| file.iterations).max(),
         iterations_marked: true,
         is_per_iteration: true,
