@@ -55,9 +55,9 @@ pub fn picture(timeline: &Timeline, options: Options, layout: GivenLayout, detai
 }
 
 fn overview(timeline: &Timeline, findings: &Findings, watcher: SweepWatcher<'_>, detail: &Detail) -> Result<Overview> {
-    let SweepWatcher { counts_pairs, tracks, skews, mut log, .. } = watcher;
+    let SweepWatcher { omits_pairs, tracks, skews, mut log, .. } = watcher;
     let replicas = ReplicaGrid::of(timeline, &findings.stages);
-    let mut overview = Overview { counts_pairs, skews, replicas, ..Overview::default() };
+    let mut overview = Overview { omits_pairs, skews, replicas, ..Overview::default() };
     add_step_bars(&mut overview, findings);
     add_listed(&mut overview, timeline, findings, &mut log)?;
 

@@ -63,6 +63,20 @@ fn a_straggler_is_shown_where_it_came_latest_and_not_where_another_did() {
 }
 
 #[test]
+fn pairs_that_lateness_leaves_out_are_noted_though_they_share_a_name_with_collectives() {
+    let pair = || ExampleJob::new(3).compute(&[1, 5, 5]).all_reduce(&[0, 1], 1);
+    let lateness = |job: ExampleJob| {
+        let mut timeline = job.finish();
+        let ops = timeline.tracks.iter_mut().flat_map(|track| &mut track.ops);
+        ops.filter(|op| op.kind.is_communication()).for_each(|op| op.kind = OpKind::SendRecv);
+        let overview = pictured(&timeline, Span::ALWAYS, &events(0)).overview;
+        (overview.omits_pairs, overview.tracks[TrackId(1)].total_lateness)
+    };
+    assert_eq!(lateness(pair()), (false, Nanos::millis(4)));
+    assert_eq!(lateness(pair().all_reduce(&[0, 1, 2], 1)), (true, Nanos::millis(1)));
+}
+
+#[test]
 fn a_long_step_keeps_its_bar_among_thousands() {
     let compute = |step| [if step == 2_345 { 9 } else { 1 }; 2];
     let timeline = ExampleJob::new(2).steps(3_000, |job, step| job.compute(&compute(step)).all_reduce(&[0, 1], 1));

@@ -30,8 +30,8 @@ pub struct Overview {
     /// Both span from the first event to the last, within the period. A job that hung at once has none.
     pub bins: TimeGrid,
     pub columns: TimeGrid,
-    /// Whether lateness counts sends with their receives, as it does where there is nothing else.
-    pub counts_pairs: bool,
+    /// Whether lateness leaves out a send with its receive, as it does unless there is nothing else.
+    pub omits_pairs: bool,
     pub tracks: TiVec<TrackId, TrackView>,
     /// Every track is in one. Outliers come first.
     pub folds: Vec<RankFold>,

@@ -23,7 +23,9 @@ pub struct SweepWatcher<'a> {
     timeline: &'a Timeline,
     period: Span,
     /// Whether lateness counts sends with their receives, as it does where there is nothing else.
-    pub counts_pairs: bool,
+    counts_pairs: bool,
+    /// Whether it has left one out.
+    pub omits_pairs: bool,
     pub tracks: TiVec<TrackId, WatchedTrack>,
     pub skews: FxHashMap<NameId, LogHistogram>,
     /// It has those that lie across an edge of the period too, since they are drawn.
@@ -46,6 +48,7 @@ impl<'a> SweepWatcher<'a> {
             timeline,
             period,
             counts_pairs: ops.all(|(size, kind)| size < 2 || (size == 2 && kind.is_point_to_point())),
+            omits_pairs: false,
             tracks: ti_vec![WatchedTrack { held, lateness, total_lateness: Nanos::ZERO }; timeline.tracks.len()],
             skews: FxHashMap::default(),
             log: CollectiveLog::new(),
@@ -74,6 +77,8 @@ impl<'a> SweepWatcher<'a> {
             self.skews.entry(collective.op.name).or_default().add(collective.skew());
             if self.counts_pairs || !collective.is_pair(self.timeline) {
                 self.add_lateness(collective);
+            } else {
+                self.omits_pairs = true;
             }
         }
     }

@@ -64,7 +64,7 @@ pub fn body(contents: &JobContents<'_>, ops: &[PageOp]) -> Value {
         "asked": detail.stretch.map(|span| json!({"from": span.start - base, "to": span.end - base, "tracks": detail.tracks})),
         "bins": grid(overview.bins),
         "columns": grid(overview.columns),
-        "counts_pairs": overview.counts_pairs,
+        "omits_pairs": overview.omits_pairs,
         "records_compute": timeline.capabilities.records_compute(),
         "findings": diagnosis::findings(timeline, findings, overview),
         "hang": findings.hang().map(|hang| diagnosis::hang(timeline, hang, overview, period)),
@@ -162,7 +162,6 @@ fn kinds(&JobContents { timeline, findings, overview, .. }: &JobContents<'_>) ->
             "skew": kind.all.skew,
             "wait": kind.all.wait,
             "transfer": kind.all.transfer,
-            "pairs": !kind.all.has_collectives,
             "histogram": overview.skews.get(&kind.name).cloned().unwrap_or_default(),
         })
     }))

@@ -75,12 +75,11 @@ export function heatMap(run) {
       }),
   }).followSearch();
 
-  const leftOut = !run.counts_pairs && run.kinds.some((kind) => kind.pairs);
   return section(
     "lateness",
     "Lateness",
     `How long after a collective's first member a rank started, at worst. It may itself have been held up.${
-      leftOut ? " Pipeline pairs wait by design, and are left out." : ""
+      run.omits_pairs ? " Sends and receives are left out, as a pipeline's wait by design." : ""
     } A click goes there.`,
     chart.element,
     el("div", "under", shadeLegend(bounds, duration, [[el("i", "swatch empty"), "no collective"]])),

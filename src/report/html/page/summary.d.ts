@@ -29,7 +29,8 @@ export interface Job {
   asked: { from: number; to: number; tracks: number[] } | null;
   bins: Grid;
   columns: Grid;
-  counts_pairs: boolean;
+  /** Whether lateness leaves out sends and receives. */
+  omits_pairs: boolean;
   records_compute: boolean;
   findings: Finding[];
   hang: Hang | null;
@@ -184,7 +185,6 @@ export interface Kind extends Spread {
   skew: number;
   wait: number;
   transfer: number;
-  pairs: boolean;
 }
 
 export interface Op {
