@@ -7,10 +7,22 @@ use serde_json::{Value, json};
 
 use super::{AWKWARD_NAME, export, job, sorted, times};
 use crate::support::column;
+use crate::support::job::COMPUTE;
 use crate::support::nsys::Export;
 
 fn nanos(micros: &Value) -> i64 {
     (micros.as_f64().unwrap() * 1e3).round() as i64
+}
+
+#[test]
+fn a_wait_is_no_compute() {
+    let profile = Export::of(&job());
+    let [list, out] = ["list", "trace.json"].map(|name| profile.folder.path().join(name));
+    std::fs::write(&list, format!("kernels = [{{ name = '{COMPUTE}', kind = 'wait' }}]")).unwrap();
+    export(&profile.path, "perfetto", &out, &["--kernels", list.to_str().unwrap()]).text();
+    let trace: Value = serde_json::from_slice(&std::fs::read(out).unwrap()).unwrap();
+    let count = |category| trace["traceEvents"].as_array().unwrap().iter().filter(|one| one["cat"] == category).count();
+    assert_eq!(["wait", "compute"].map(count), [160, 2]);
 }
 
 #[test]

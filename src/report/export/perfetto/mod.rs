@@ -14,7 +14,7 @@ use super::viewers::{StreamRows, rank_name};
 use crate::analysis::listing::{ListedEvent, each_listed_event};
 use crate::ids::{TiVec, TrackId, ti_vec};
 use crate::report::tables::ExportedRun;
-use crate::units::{Nanos, Span};
+use crate::units::{Nanos, OpKind};
 
 /// Chrome's JSON if the name ends in `.json`, and otherwise Perfetto's protobuf. `shift` is added to every time.
 pub fn write(path: &Path, run: &ExportedRun<'_>, shift: Nanos) -> Result<()> {
@@ -38,13 +38,14 @@ fn encode(run: &ExportedRun<'_>, shift: Nanos, out: &mut impl TraceEncoding) -> 
             threads.push(ViewerThread { rank: run.rank(event.track), id: last_id });
             out.thread(threads[row], &name, event.op.stream)?;
         }
-        let span = Span { start: event.span.start + shift, end: event.span.end + shift };
+        let span = event.span.later_by(shift);
         start = Some(start.map_or(span.start, |start| start.min(span.start)));
         describe(run, &event, &mut arguments);
         out.slice(&Slice {
             thread: threads[row],
             name: timeline.names.get(event.op.name),
             category: match event.is_matched() {
+                None if event.op.kind == OpKind::Wait => "wait",
                 None => "compute",
                 Some(true) => "collective",
                 Some(false) => "unmatched",
