@@ -11,26 +11,9 @@ use crate::text::sentence;
 use crate::trace::{Timeline, Warning};
 use crate::units::{Nanos, Rank};
 
-pub const SCHEMA: u32 = 1;
-
-/// A document's fields, after `schema`.
-#[derive(Serialize)]
-pub struct Versioned<'a, T> {
-    schema: u32,
-    #[serde(flatten)]
-    document: &'a T,
-}
-
-impl<'a, T> Versioned<'a, T> {
-    pub fn new(document: &'a T) -> Self {
-        Self { schema: SCHEMA, document }
-    }
-}
-
 /// Steps and occurrences can run to millions, so they are structs, which take less memory than a `Value`.
 #[derive(Serialize)]
 pub struct AnalysisDocument<'a> {
-    schema: u32,
     verdict: Verdict,
     source: &'a str,
     simulated: bool,
@@ -90,7 +73,6 @@ struct OccurrenceEntry<'a> {
 
 pub fn analysis<'a>(timeline: &'a Timeline, findings: &'a Findings) -> AnalysisDocument<'a> {
     AnalysisDocument {
-        schema: SCHEMA,
         verdict: findings.verdict,
         source: &timeline.job.source,
         simulated: timeline.job.simulated,

@@ -5,7 +5,6 @@ use std::io::{Result, Write};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::json::SCHEMA;
 use crate::layouts::{IterationSplit, LayoutSearch, TimedLayout};
 use crate::program::ProgramSource;
 use crate::text::{counted, printable, table, value_name};
@@ -15,7 +14,6 @@ use crate::workload::{Accelerator, Framework};
 
 #[derive(Serialize)]
 pub struct LayoutsReport<'a> {
-    schema: u32,
     model: &'a str,
     world_size: u32,
     global_batch: u32,
@@ -85,7 +83,6 @@ impl<'a> LayoutsReport<'a> {
         warnings: &'a [Warning],
     ) -> Self {
         Self {
-            schema: SCHEMA,
             model: &search.space.model.name,
             world_size: search.space.ranks,
             global_batch: search.space.global_batch,

@@ -4,13 +4,11 @@ use std::io::{Result, Write};
 
 use serde::Serialize;
 
-use super::json::SCHEMA;
 use crate::text::table;
 use crate::workload::{Accelerator, Model, ModelFamily};
 
 #[derive(Serialize)]
 pub struct CatalogListing<'a> {
-    schema: u32,
     models: Vec<ModelRow<'a>>,
     accelerators: &'a [Accelerator],
 }
@@ -50,7 +48,7 @@ impl<'a> ModelRow<'a> {
 
 impl<'a> CatalogListing<'a> {
     pub fn new(models: &'a [Model], accelerators: &'a [Accelerator]) -> Self {
-        Self { schema: SCHEMA, models: models.iter().map(ModelRow::new).collect(), accelerators }
+        Self { models: models.iter().map(ModelRow::new).collect(), accelerators }
     }
 
     pub fn write(&self, out: &mut impl Write) -> Result<()> {

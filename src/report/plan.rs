@@ -5,7 +5,6 @@ use std::io::{Result, Write};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::json::SCHEMA;
 use crate::program::{Action, Program, ProgramSource, RankGroup, Traffic};
 use crate::text::{printable, rank_list, table};
 use crate::trace::Warning;
@@ -18,7 +17,6 @@ const MAX_LISTED_OPS: usize = 40;
 
 #[derive(Serialize)]
 pub struct PlanReport<'a> {
-    schema: u32,
     mode: &'a str,
     model: &'a str,
     layout: Value,
@@ -176,7 +174,6 @@ impl<'a> PlanReport<'a> {
         let mut heading = vec![format!("Plan:       {mode}, rank {rank} of {world_size}: {}", job.describe_layout())];
         heading.extend(job.describe().into_iter().chain([format!("Compute:    {compute_ns}")]));
         Self {
-            schema: SCHEMA,
             mode,
             model,
             layout,

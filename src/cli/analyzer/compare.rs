@@ -1,10 +1,8 @@
 //! `skewbench compare`.
 
-use std::io::{self, BufWriter, StdoutLock};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use serde::Serialize;
 
 use super::input::KernelFlags;
 use super::output;
@@ -85,16 +83,8 @@ fn baseline(a: &Path, kernels: &KernelFlags, later: &ComparedRun) -> Result<(Vec
     Ok((runs, warnings))
 }
 
-fn network(run: &ComparedRun) -> Option<networks::CheckedRun<'_>> {
+pub fn network(run: &ComparedRun) -> Option<networks::CheckedRun<'_>> {
     run.summary.as_ref().and_then(|summary| Some((summary, summary.network.as_ref()?)))
-}
-
-fn print(
-    args: &Args,
-    comparison: &impl Serialize,
-    text: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>,
-) -> Result<()> {
-    if args.json { output::print_json(&report::json::Versioned::new(comparison)) } else { output::print(text) }
 }
 
 /// Holds `later`, which was read from the second of `paths`, against the first. Its warnings are given here.
@@ -129,12 +119,14 @@ pub fn run(args: &Args) -> Result<()> {
     let (later, paths) = (read(&args.b, &args.kernels)?, [&*args.a, &*args.b]);
     let (gate, failure) = match against(paths, &args.kernels, &later, args.fail_above)? {
         AnyComparison::Networks(comparison) => {
-            print(args, &comparison, |out| report::compare::networks(out, paths, &comparison))?;
+            output::print_json_or_text(args.json, &comparison, |out| {
+                report::compare::networks(out, paths, &comparison)
+            })?;
             let failure = comparison.gate.as_ref().and_then(|gate| report::compare::network_gate_failure(paths, gate));
             (comparison.gate, failure)
         }
         AnyComparison::Runs(comparison) => {
-            print(args, &comparison, |out| report::compare::text(out, paths, &comparison))?;
+            output::print_json_or_text(args.json, &comparison, |out| report::compare::text(out, paths, &comparison))?;
             let failure = report::compare::gate_failure(paths, &comparison);
             (comparison.gate, failure)
         }

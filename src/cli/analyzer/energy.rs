@@ -34,8 +34,5 @@ pub fn run(args: &Args) -> Result<()> {
         )
     })?;
     output::warn(&energy.warnings);
-    if args.json {
-        return output::print_json(&report::json::Versioned::new(&energy));
-    }
-    output::print(|out| writeln!(out, "{}", report::energy::text(&energy)))
+    output::print_json_or_text(args.json, &energy, |out| writeln!(out, "{}", report::energy::text(&energy)))
 }

@@ -31,9 +31,5 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let info = load::run_info(&args.kernels.inputs(&args.paths)?)?;
     output::warn(&info.warnings);
-    if args.json {
-        output::print_json(&report::json::Versioned::new(&info))
-    } else {
-        output::print(|out| report::info::text(out, &info))
-    }
+    output::print_json_or_text(args.json, &info, |out| report::info::text(out, &info))
 }

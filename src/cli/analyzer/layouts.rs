@@ -228,5 +228,5 @@ pub fn run(args: &Args) -> Result<()> {
     let rows = ranked.iter().map(|timed| LayoutRow::new(timed, args.command(&timed.layout.candidate))).collect();
     let report = LayoutsReport::new(&search, &accelerator, &network.name, rows, &warnings);
     let most = if args.all { usize::MAX } else { args.top as usize };
-    if args.json { output::print_json(&report) } else { output::print(|out| report.write(out, most)) }
+    output::print_json_or_text(args.json, &report, |out| report.write(out, most))
 }

@@ -34,5 +34,5 @@ pub fn run(args: &Args) -> Result<()> {
     let assumed = models.iter().filter_map(|model| model.assumed.as_ref());
     output::warn(&Vec::from_iter(assumed.map(|sizes| WarningKind::AssumedSizes.saying(sizes))));
     let listing = CatalogListing::new(&models, &accelerators);
-    if args.json { output::print_json(&listing) } else { output::print(|out| listing.write(out)) }
+    output::print_json_or_text(args.json, &listing, |out| listing.write(out))
 }

@@ -10,8 +10,20 @@ use crate::progress;
 use crate::text::printable;
 use crate::trace::Warning;
 
+const SCHEMA: u32 = 1;
+
+type StandardOutput = BufWriter<StdoutLock<'static>>;
+
+/// A document's fields, after `schema`.
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    schema: u32,
+    #[serde(flatten)]
+    document: &'a T,
+}
+
 /// A reader that stops early, as `head` does, is no failure.
-pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> Result<()> {
+pub fn print(write: impl FnOnce(&mut StandardOutput) -> io::Result<()>) -> Result<()> {
     progress::end();
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
@@ -22,9 +34,17 @@ pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Resu
 
 pub fn print_json(document: &impl Serialize) -> Result<()> {
     print(|out| {
-        serde_json::to_writer_pretty(&mut *out, document)?;
+        serde_json::to_writer_pretty(&mut *out, &Versioned { schema: SCHEMA, document })?;
         writeln!(out)
     })
+}
+
+pub fn print_json_or_text(
+    is_json: bool,
+    document: &impl Serialize,
+    text: impl FnOnce(&mut StandardOutput) -> io::Result<()>,
+) -> Result<()> {
+    if is_json { print_json(document) } else { print(text) }
 }
 
 pub fn note(line: impl Display) {

@@ -70,5 +70,5 @@ pub fn run(args: &Args) -> Result<()> {
         output::note("note: a plan is printed, and nothing is written to --out");
     }
     output::warn(plan.warnings);
-    if args.json { output::print_json(&plan) } else { output::print(|out| plan.write(out, args.all)) }
+    output::print_json_or_text(args.json, &plan, |out| plan.write(out, args.all))
 }

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::{QUANTILE_NAMES, QUANTILES};
 use crate::analysis::windows::{Circuit, Port, Rail, Rails, Window, WindowMethod, WindowSet, WindowType};
-use crate::report::json::SCHEMA;
 use crate::units::Nanos;
 
 /// An object with these fields in this order. Unlike `json!`, it keeps each value as it is until it is written.
@@ -30,7 +29,6 @@ impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for LazyList<F> {
 
 pub fn document(found: &Rails, switches: &[Nanos]) -> impl Serialize {
     object! {
-        schema: SCHEMA,
         method: found.method.to_string(),
         simulated: found.simulated,
         nodes: &found.nodes.raw,
