@@ -11,9 +11,9 @@ mod proxy_name;
 mod replay;
 #[cfg(feature = "replay")]
 pub mod replay_proxy;
-pub mod run;
+mod run;
 mod values;
-pub mod workload;
+mod workload;
 
 use clap::ValueEnum;
 use clap::error::{ContextKind, ContextValue};

@@ -48,13 +48,8 @@ pub fn sides(paths: [&Path; 2], comparison: &RunComparison) -> [String; 2] {
 pub fn text(out: &mut impl Write, paths: [&Path; 2], comparison: &RunComparison) -> Result<()> {
     let [a, b] = sides(paths, comparison);
     writeln!(out, "{}\n  A: {a}\n  B: {b}", outcome(comparison).join("\n"))?;
-    let header = ["mean of an iteration", "A", "B", "change", "noise", "beyond noise"];
-    writeln!(out, "\n{}", table(&header, 1, comparison.metrics.iter().map(row)))?;
-    if !comparison.breakdown.is_empty() {
-        let header = ["of the mean rank", "A", "B", "change", "noise", "beyond noise"];
-        writeln!(out, "\n{}", table(&header, 1, comparison.breakdown.iter().map(row)))?;
-    }
-    Ok(())
+    changes(out, "mean of an iteration", &comparison.metrics)?;
+    if comparison.breakdown.is_empty() { Ok(()) } else { changes(out, "of the mean rank", &comparison.breakdown) }
 }
 
 pub fn network_outcome(comparison: &NetworkComparison) -> String {
@@ -74,11 +69,7 @@ pub fn networks(out: &mut impl Write, paths: [&Path; 2], comparison: &NetworkCom
         writeln!(out, "  {name}: {}", printable(&path.to_string_lossy()))?;
     }
     unshared_faults(comparison).try_for_each(|line| writeln!(out, "{}", printable(&line)))?;
-    writeln!(
-        out,
-        "\n{}",
-        table(&["mean", "A", "B", "change", "noise", "beyond noise"], 1, comparison.metrics.iter().map(row))
-    )
+    changes(out, "mean", &comparison.metrics)
 }
 
 pub fn network_gate_failure([a, b]: [&Path; 2], gate: &Gate) -> Option<String> {
@@ -127,6 +118,10 @@ pub fn title(change: &MetricChange) -> String {
         Metric::LoadGbS => "a host under load".to_owned(),
         Metric::IdleNs => "idle time".to_owned(),
     }
+}
+
+fn changes(out: &mut impl Write, title: &str, all: &[MetricChange]) -> Result<()> {
+    writeln!(out, "\n{}", table(&[title, "A", "B", "change", "noise", "beyond noise"], 1, all.iter().map(row)))
 }
 
 fn row(change: &MetricChange) -> Vec<String> {

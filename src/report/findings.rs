@@ -67,7 +67,7 @@ fn share(finding: &ReportedFinding<'_>) -> Option<String> {
 
 /// " on ranks 4, 5 (node1)", or nothing.
 fn place(timeline: &Timeline, ranks: &[Rank]) -> String {
-    let tracks = ranks.iter().filter_map(|&rank| timeline.tracks.of_rank(rank));
+    let tracks = timeline.tracks.of_ranks(ranks);
     let hosts: Option<BTreeSet<&String>> = tracks.map(|track| timeline.tracks[track].host.as_ref()).collect();
     let list = rank_list(ranks.iter().copied());
     match hosts {

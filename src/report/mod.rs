@@ -1,4 +1,4 @@
-//! Renders findings. Nothing is worked out here.
+//! Results as text, JSON, a page, tables and exports. Nothing is worked out here.
 
 pub mod compare;
 pub mod energy;

@@ -28,8 +28,8 @@ pub fn table(op: OpKind, rows: &[SweepRow], places: &[RankPlace]) -> String {
         let count = row.bytes / size_of::<f32>() as u64 / if op == OpKind::AllReduce { 1 } else { ranks };
         let figures =
             [figure(row.ns.as_f64() / 1e3), figure(row.algbw_gb_s), figure(row.busbw_gb_s), row.wrong.to_string()];
-        let start = [&*row.bytes.to_string(), &count.to_string(), "float", reduction, "-1"].map(str::to_owned);
-        lines.push(line(" ", start.each_ref().map(String::as_str), figures.each_ref().map(String::as_str)));
+        let (size, count) = (row.bytes.to_string(), count.to_string());
+        lines.push(line(" ", [&size, &count, "float", reduction, "-1"], figures.each_ref().map(String::as_str)));
     }
     let wrong = rows.iter().filter(|row| row.wrong > 0).count();
     let mean = rows.iter().map(|row| row.busbw_gb_s).sum::<f64>() / rows.len().max(1) as f64;

@@ -134,6 +134,11 @@ impl<E> TracksOf<E> {
         self.binary_search_by_key(&rank, |track| track.rank).ok()
     }
 
+    /// Of those that have one.
+    pub fn of_ranks(&self, ranks: &[Rank]) -> impl Iterator<Item = TrackId> {
+        ranks.iter().filter_map(|&rank| self.of_rank(rank))
+    }
+
     /// Where files name no host, each is of one, and ranks are taken to fill one host after another, so a file
     /// whose device number does not rise begins the next.
     pub fn hosts(&self) -> Hosts {

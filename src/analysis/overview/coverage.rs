@@ -34,9 +34,9 @@ impl Attraction {
     }
 
     fn of_finding(timeline: &Timeline, view: &FindingView) -> Self {
-        let ranks = view.collective.iter().flat_map(|one| &timeline.groups[one.group].ranks);
-        let members = ranks.filter_map(|&rank| timeline.tracks.of_rank(rank)).collect();
-        Self { span: view.span, first: view.tracks.clone(), members }
+        let members =
+            view.collective.iter().flat_map(|one| timeline.tracks.of_ranks(&timeline.groups[one.group].ranks));
+        Self { span: view.span, first: view.tracks.clone(), members: members.collect() }
     }
 
     fn around(&self, reach: f64) -> Span {

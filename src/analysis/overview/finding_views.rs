@@ -28,7 +28,7 @@ pub struct ViewSearch<'a> {
 
 impl<'a> ViewSearch<'a> {
     pub fn new(timeline: &'a Timeline, findings: &'a Findings, finding: &ReportedFinding<'_>) -> Self {
-        let subject = Vec::from_iter(finding.ranks.iter().filter_map(|&rank| timeline.tracks.of_rank(rank)));
+        let subject = Vec::from_iter(timeline.tracks.of_ranks(&finding.ranks));
         let slowest = findings.slow_transfers().map(|slow| slow.groups[0].group);
         let has_subject = |group: &GroupId| {
             timeline.groups[*group].ranks.iter().any(|rank| finding.ranks.binary_search(rank).is_ok())

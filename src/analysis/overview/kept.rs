@@ -18,7 +18,7 @@ pub fn fill(
 ) -> Result<()> {
     let mut last_listed: TiVec<TrackId, Option<Nanos>> = ti_vec![None; timeline.tracks.len()];
     for one in listed {
-        for track in timeline.groups[one.group].ranks.iter().filter_map(|&rank| timeline.tracks.of_rank(rank)) {
+        for track in timeline.tracks.of_ranks(&timeline.groups[one.group].ranks) {
             last_listed[track] = last_listed[track].max(Some(one.latest));
         }
     }

@@ -1,7 +1,6 @@
 //! `skewbench analyze`.
 
-use anyhow::{Result, bail};
-use clap::ValueEnum;
+use anyhow::{Result, ensure};
 
 use super::input::InputFlags;
 use super::output;
@@ -10,6 +9,7 @@ use super::sharing::{MpiChoice, Sharing};
 use crate::analysis::{self, Options, Verdict};
 use crate::report;
 use crate::report::text::TextExtras;
+use crate::text::value_name;
 use crate::units::Nanos;
 
 const DEFAULT_THRESHOLD: Nanos = Nanos::micros(500);
@@ -86,8 +86,7 @@ pub fn run(args: &Args) -> Result<()> {
         output::warn(&report::text::warnings(&findings, extras));
         output::print(|out| report::text::analysis(out, &timeline, &findings, extras))?;
     }
-    if let Some(verdict) = findings.verdict.to_possible_value().filter(|_| args.fail_on.contains(&findings.verdict)) {
-        bail!("the verdict is {}, which --fail-on names", verdict.get_name());
-    }
+    let verdict = findings.verdict;
+    ensure!(!args.fail_on.contains(&verdict), "the verdict is {}, which --fail-on names", value_name(verdict));
     Ok(())
 }

@@ -101,7 +101,7 @@ fn page(args: &Args, window: Span) -> Result<String> {
         |earlier: &PathBuf| compare::against([earlier, &args.input.paths[0]], &args.input.kernels, &run, None);
     let comparison = args.baseline.as_ref().map(compared).transpose()?;
     let source = PageSource { paths: &args.input.paths, baseline: args.baseline.as_deref().zip(comparison.as_ref()) };
-    match run.summary.as_ref().and_then(|summary| Some((summary, summary.network.as_ref()?))) {
+    match compare::network(&run) {
         Some((summary, network)) => html::network_page(&source, summary, network),
         None => job_page(args, window, &source, &inputs, run.timeline.as_ref().expect("all other runs have one")),
     }

@@ -6,15 +6,10 @@ use crate::analysis::Findings;
 use crate::analysis::evidence::{Culprit, Hang, HangWait};
 use crate::analysis::hang::{Blocker, blockers};
 use crate::analysis::overview::{FindingView, Overview, ViewSubject};
-use crate::ids::TrackId;
 use crate::report::{findings, hang};
 use crate::text::{rank_list, sentence};
 use crate::trace::Timeline;
-use crate::units::{Nanos, Rank, Span};
-
-fn tracks_of(timeline: &Timeline, ranks: &[Rank]) -> Vec<TrackId> {
-    ranks.iter().filter_map(|&rank| timeline.tracks.of_rank(rank)).collect()
-}
+use crate::units::{Nanos, Span};
 
 pub fn findings(timeline: &Timeline, found: &Findings, overview: &Overview) -> Value {
     let all = found.reported(timeline).into_iter().zip(findings::words(timeline, found)).zip(&overview.findings);
@@ -70,7 +65,7 @@ pub fn hang(timeline: &Timeline, hang: &Hang, overview: &Overview, period: Span)
         json!({
             "ranks": rank_list(wait.ranks.iter().copied()),
             "count": wait.ranks.len(),
-            "tracks": tracks_of(timeline, &wait.ranks),
+            "tracks": Vec::from_iter(timeline.tracks.of_ranks(&wait.ranks)),
             "name": hang::short_place(wait),
             "place": hang::place(wait),
             "whom": hang::whom(wait, &hang.unseen),

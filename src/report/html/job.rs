@@ -24,7 +24,7 @@ pub struct JobContents<'a> {
     pub detail: &'a Detail,
     pub rails: Option<&'a Rails>,
     pub energy: Option<&'a Energy>,
-    /// What writes this page again, but for `-o` and the flags that keep a stretch.
+    /// What writes these findings and this timeline again, but for `-o` and the flags that keep a stretch.
     pub command: &'a str,
 }
 

@@ -71,9 +71,8 @@ const MODULES: &[&str] = &[
 /// To be called before the work, which can take minutes. `-o run/*.trace` must not cost a trace.
 pub fn check_destination(path: &Path) -> Result<()> {
     ensure!(!path.is_dir(), "it is a folder; name a file, such as {}", path.join("report.html").display());
-    if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-        ensure!(folder.is_dir(), "there is no folder {}; create it first", folder.display());
-    }
+    let folder = whole::folder_of(path);
+    ensure!(folder.is_dir(), "there is no folder {}; create it first", folder.display());
     if path.is_file() && !whole::is_stream(path) {
         let mut head = Vec::new();
         File::open(path)?.take(DOCTYPE.len() as u64).read_to_end(&mut head)?;

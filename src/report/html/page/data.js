@@ -1,7 +1,7 @@
 // Reads what packed.rs wrote. Times are whole nanoseconds from the start of the picture, which a double holds
 // exactly; the start itself is a BigInt.
 
-import { counted } from "./format.js";
+import { counted, rankOnHost } from "./format.js";
 
 /** @import { Grid, Job } from "./summary.js" */
 /** @typedef {Awaited<ReturnType<typeof unpack>>} Run */
@@ -138,8 +138,7 @@ export function cellOf(run, { start, step }, at) {
 
 /** @param {Run} run @param {number[]} tracks */
 export function nameOf(run, tracks) {
-  const { rank, host } = run.ranks[tracks[0]];
-  return tracks.length > 1 ? counted(tracks.length, "rank") : `Rank ${rank}${host === null ? "" : ` on ${host}`}`;
+  return tracks.length > 1 ? counted(tracks.length, "rank") : rankOnHost(run.ranks[tracks[0]]);
 }
 
 /** Remembers what `work` makes of a row's tracks, which may be thousands. @template T @param {(tracks: number[]) => T} work */

@@ -65,6 +65,11 @@ export function counted(count, noun) {
   return `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** @param {{rank: number | null, host: string | null}} place */
+export function rankOnHost({ rank, host }) {
+  return `Rank ${rank}${host === null ? "" : ` on ${host}`}`;
+}
+
 /** @param {string} text */
 export function capitalised(text) {
   return text.charAt(0).toUpperCase() + text.slice(1);

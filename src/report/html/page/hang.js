@@ -2,7 +2,7 @@
 
 import { watch } from "./address.js";
 import { el, fill, section } from "./dom.js";
-import { capitalised, counted } from "./format.js";
+import { capitalised, counted, rankOnHost } from "./format.js";
 import { paragraph, prose } from "./prose.js";
 import { SOUGHT_KEYS, soughtTracks } from "./selection.js";
 
@@ -32,7 +32,7 @@ export function waitTree(run, { culprits, waits }) {
   if (culprits.length + waits.length === 0) return null;
   const nodes = [
     ...culprits.map(({ rank, host, track, fault, words }) => {
-      const name = el("b", "", `Rank ${rank}${host === null ? "" : ` on ${host}`}`);
+      const name = el("b", "", rankOnHost({ rank, host }));
       const box = el("div", "node culprit", name, " ", el("mark", "", fault), ...words.map((one) => paragraph(one)));
       return { box, tracks: [track ?? -1], parent: -1 };
     }),

@@ -2,7 +2,7 @@
 
 import { go } from "./address.js";
 import { button, el, fill } from "./dom.js";
-import { whole } from "./format.js";
+import { rankOnHost, whole } from "./format.js";
 
 /** @typedef {{rank: number | null, host: string | null}} Place */
 
@@ -14,11 +14,7 @@ function matchesOf(places, query) {
   const ranks = places.filter(({ rank }) => rank === number);
   const hosts = [...new Set(places.flatMap(({ host }) => (host?.toLowerCase().includes(text) ? [host] : [])))];
   return [
-    ...ranks.map(({ rank, host }) => ({
-      words: `Rank ${rank}${host ? ` on ${host}` : ""}`,
-      rank: `${rank}`,
-      host: null,
-    })),
+    ...ranks.map((place) => ({ words: rankOnHost(place), rank: `${place.rank}`, host: null })),
     ...hosts.sort((a, b) => a.length - b.length).map((host) => ({ words: host, rank: null, host })),
   ];
 }

@@ -28,7 +28,7 @@ export function pickedCollective(run) {
 
 /** @param {Run} run */
 export function shownFinding(run) {
-  return run.findings.at(Number(asked("finding") ?? Infinity) - 1) ?? null;
+  return run.findings[Number(asked("finding")) - 1];
 }
 
 /** @param {Run} run @param {number} from @param {number} to @returns {Changes} */
