@@ -16,8 +16,7 @@ static IS_HANDED_OVER: AtomicBool = AtomicBool::new(false);
 /// The process still ends by the signal, so that a shell's loop around it stops too.
 pub fn watch() -> Result<()> {
     let listen = || {
-        // A write past `ulimit -f` then fails as on a full disk.
-        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+        outlive_size_limit()?;
         let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)))?;
         std::thread::Builder::new().spawn(move || {
             for signal in signals.forever().filter(|&signal| signal == SIGHUP || !IS_HANDED_OVER.load(Ordering::SeqCst))
@@ -28,6 +27,11 @@ pub fn watch() -> Result<()> {
         })
     };
     listen().map(drop).context("cannot listen for signals")
+}
+
+/// A write past `ulimit -f` then fails as on a full disk, and does not kill. A program that this starts is as before.
+pub fn outlive_size_limit() -> std::io::Result<()> {
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)
 }
 
 /// For a caller that now answers SIGINT and SIGTERM itself.

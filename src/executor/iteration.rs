@@ -1,4 +1,4 @@
-//! One iteration, and the data that it sends.
+//! One iteration.
 
 use anyhow::Result;
 

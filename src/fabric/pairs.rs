@@ -32,8 +32,12 @@ pub struct Standard {
 }
 
 impl Standard {
+    pub fn least_gb_s(self) -> f64 {
+        self.share * self.gb_s
+    }
+
     pub fn is_slow(self, gb_s: f64) -> bool {
-        gb_s < self.share * self.gb_s
+        gb_s < self.least_gb_s()
     }
 }
 
@@ -70,7 +74,7 @@ impl RailPairs {
     /// those come first whose hosts are not known to be fast, and have had the fewest turns.
     pub fn measure_suspects_alone(&mut self, fabric: &mut dyn Fabric, expected: f64) -> Option<()> {
         let standard = self.standard();
-        let bar = expected.max(standard.share * standard.gb_s);
+        let bar = expected.max(standard.least_gb_s());
         let suspects = self.pairs.iter().filter(|(_, pair)| pair.speed.gb_s < bar && pair.times_alone == 0);
         let mut suspects = Vec::from_iter(suspects.map(|(&hosts, pair)| (pair.speed.gb_s, hosts)));
         suspects.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -27,7 +27,7 @@ pub struct Surveyed<'a> {
 /// The speed of each host and direction that is slow, and the slow pairs that neither those nor an uplink explain.
 pub fn explain(rail: &RailPairs, uplinks: &Uplinks) -> (BTreeMap<(HostId, usize), f64>, HostPairs) {
     let standard = rail.standard();
-    let mut slow = rail.slower_than(standard.share * standard.gb_s, true);
+    let mut slow = rail.slower_than(standard.least_gb_s(), true);
     slow.retain(|&pair| !uplinks.explain(pair, rail.pairs[&pair].speed.gb_s));
     (rail.slow_hosts(standard, &mut slow), slow)
 }
@@ -193,7 +193,7 @@ impl Surveyed<'_> {
             self.between_two_switches().filter(|one| !standards[0].is_slow(one.gb_s)).map(|one| either_side(&one)),
         );
         let untried =
-            self.rails.iter().zip(&standards).map(|(rail, own)| rail.slower_than(own.share * own.gb_s, false).len());
+            self.rails.iter().zip(&standards).map(|(rail, own)| rail.slower_than(own.least_gb_s(), false).len());
         notes.extend(Some(untried.sum::<usize>()).filter(|&count| count > 0).map(|count| {
             format!(
                 "{} fell short beside others and had no turn alone, so a fault of just one pair could be missed. \

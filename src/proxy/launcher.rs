@@ -73,12 +73,15 @@ impl Launcher {
         if world.size() > 1 {
             return Ok(());
         }
-        if self.rank > 0 {
-            // The first exit makes the launcher kill the rest, so rank 0 gets time to speak.
+        Self::let_first_speak();
+        Err(if self.rank > 0 { Stopped(1) } else { report(&self.mismatch(), None) })
+    }
+
+    /// Before a failure of all ranks. The first exit makes the launcher kill the rest, so the others wait for rank 0.
+    pub fn let_first_speak() {
+        if !Self::is_first() {
             std::thread::sleep(Duration::from_secs(2));
-            return Err(Stopped(1));
         }
-        Err(report(&self.mismatch(), None))
     }
 
     /// What to say when MPI has started with a world of one.

@@ -29,6 +29,11 @@ pub fn clock_identity() -> Option<String> {
     Some(format!("{} {} {}", host_name(), boot.trim(), namespace.display()))
 }
 
+/// The real one, or that which `--ranks-per-node` puts the rank on.
+pub fn recorded_host(rank: Rank, real: &str, ranks_per_node: Option<u32>) -> String {
+    ranks_per_node.map_or_else(|| real.to_owned(), |each| format!("virtual{}", rank.0 / each))
+}
+
 impl HostMachine {
     /// All ranks call this together.
     pub fn survey(world: &World) -> Self {

@@ -42,7 +42,7 @@ impl<'a> MeasuredRun<'a> {
         let Proxy { world, job, settings, .. } = proxy;
         let (schedule, library) = (&*prepared.schedule, &*prepared.library);
         let spans = ti_vec![Span::default(); schedule.program.instructions.len()];
-        let live = settings.live.then(|| Live::start(world, recorder, job.source.batch_size(), settings));
+        let live = settings.live.then(|| Live::start(proxy, &prepared.machine, recorder));
         let roots = (0..).map(|iteration| world.is_root().then(|| job.source.program_in(Rank::ROOT, iteration)));
         let turns =
             [schedule].into_iter().chain(&prepared.later).filter(|_| !prepared.later.is_empty()).zip(roots).collect();
@@ -81,7 +81,7 @@ impl<'a> MeasuredRun<'a> {
             self.progress.show("Warm-up", number, Some(settings.warmup));
             self.iterate(backend, None)?;
             self.energy.iter_mut().for_each(|energy| energy.warmed_up(&self.spans.raw));
-            if world.first_with(self.recorder.wants_stop()).is_some() {
+            if world.any(self.recorder.wants_stop()) {
                 return Ok(false);
             }
         }

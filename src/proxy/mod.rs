@@ -48,7 +48,6 @@ pub fn main(request: Result<(ProxySettings, impl FnOnce(&World) -> Result<Box<Jo
 
 fn run(proxy: Proxy) -> Result<(), Stopped> {
     let (world, mut summary) = (proxy.world, proxy.job.blank_summary());
-    agree(world, agreement::same_settings(world, &summary))?;
     let prepared = proxy.prepare(&mut summary)?;
     let start_meters = |_| Meters::start(world, &prepared.machine.name, prepared.gpu.as_ref());
     let meters = proxy.settings.energy.map(start_meters).transpose()?;

@@ -53,14 +53,11 @@ impl ComputePlan {
             recorder.trace(|trace| trace.define(&plan.sequence(1.0)));
             plan.announce(matrices, recorder);
             let step = plan.program.mean_compute_time();
-            if proxy.world.is_root() && proxy.settings.backend.is_on_gpu() && step > Nanos::ZERO && step < MIN_GPU_STEP
-            {
-                let warning = WarningKind::ShortProducts.saying(format!(
+            if proxy.settings.backend.is_on_gpu() && step > Nanos::ZERO && step < MIN_GPU_STEP {
+                recorder.warn(&WarningKind::ShortProducts.saying(format!(
                     "compute comes in steps of {step:#}, so its speed shows how fast the host launches as much as the \
                      GPU, and only a much slower rank is named. To judge GPUs, raise --batch-size or --forward-ms"
-                ));
-                console::warn(&warning.message);
-                recorder.summary(|builder| _ = builder.warn(&warning));
+                )));
             }
         }
         Ok(plan)

@@ -6,13 +6,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::console;
 use crate::backend::process::NO_PANIC;
 use crate::interrupt;
 use crate::results::folder::trace_path;
 use crate::results::summary::SummaryBuilder;
+use crate::trace::Warning;
 use crate::trace::native::{LastState, Writer, tail};
 use crate::trace::summary::Summary;
 use crate::units::Rank;
@@ -51,8 +53,7 @@ impl RunRecorder {
         let recorder = Arc::new(Self { folder, records, stop: AtomicBool::new(false) });
         let signals = Signals::new([SIGINT, SIGTERM]).context("cannot listen for signals")?;
         interrupt::hand_over();
-        // Once this signal is handled, a write beyond `ulimit -f` fails as on a full disk, and does not kill.
-        signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot listen for signals")?;
+        interrupt::outlive_size_limit().context("cannot listen for signals")?;
         let shared = Arc::clone(&recorder);
         let listen = move || shared.stop_on_signal(signals, endless_on);
         std::thread::Builder::new().name("signals".into()).spawn(listen).context("cannot start a thread")?;
@@ -116,6 +117,15 @@ impl RunRecorder {
     /// Does nothing off rank 0.
     pub fn summary(&self, add: impl FnOnce(&mut SummaryBuilder)) {
         self.records().summary.as_mut().map(add);
+    }
+
+    /// Rank 0 prints it and notes it in the summary, unless it is there already.
+    pub fn warn(&self, warning: &Warning) {
+        self.summary(|builder| {
+            if builder.warn(warning) {
+                console::warn(&warning.message);
+            }
+        });
     }
 
     /// Calls no MPI, and leaves the run marked as incomplete.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 
-use super::agreement::{Stopped, agree, first_warnings, or_abort};
+use super::agreement::{Stopped, agree, first_warnings, or_abort, same_settings};
 use super::energy::Meters;
 use super::machine::{self, HostMachine};
 use super::recorder::RunRecorder;
@@ -48,10 +48,12 @@ pub struct Prepared {
 }
 
 impl Proxy<'_> {
-    /// Refuses what the library or the memory cannot take, and notes in `summary` what the job runs on.
+    /// Refuses settings that differ between ranks, and what the library or the memory cannot take. Notes in `summary`
+    /// what the job runs on.
     pub fn prepare(self, summary: &mut Summary) -> Result<Prepared, Stopped> {
         let Self { world, job, settings, .. } = self;
         let backend = settings.backend;
+        agree(world, same_settings(world, summary))?;
         let (program, machine) = (job.program(world.rank()), HostMachine::survey(world));
         let serial = self.why_serial(&program, &machine);
         let schedule_of = |program: Program| {
@@ -114,7 +116,7 @@ impl Proxy<'_> {
                  the products. For overlap, give each rank a core for compute and one for each stream beside it",
             ),
         ];
-        let (_, why) = reasons.into_iter().find(|&(holds, _)| world.first_with(holds).is_some())?;
+        let (_, why) = reasons.into_iter().find(|&(holds, _)| world.any(holds))?;
         Some(WarningKind::NoOverlap.saying(why))
     }
 
@@ -165,7 +167,7 @@ impl Proxy<'_> {
     fn trace_header(self, summary: &Summary, Prepared { gpu, machine, .. }: &Prepared) -> Header {
         let (rank, per_node) = (self.world.rank(), self.settings.ranks_per_node);
         Header {
-            host: per_node.map_or_else(|| machine.name.clone(), |each| format!("virtual{}", rank.0 / each)),
+            host: machine::recorded_host(rank, &machine.name, per_node),
             pid: Some(std::process::id()),
             device: per_node.map(|each| rank.0 % each).or(gpu.as_ref().map(|gpu| gpu.device)),
             // Each GPU has a clock of its own, however well it is tied to the host's.
@@ -187,8 +189,7 @@ impl Proxy<'_> {
         watchdog.enter(Phase::Connecting);
         let backend = agree(world, library.open(world, schedule, !machine.is_crowded()))?;
         for warning in first_warnings(world, vec![backend.warning(&machine.name)]) {
-            console::warn(&warning.message);
-            recorder.summary(|builder| _ = builder.warn(&warning));
+            recorder.warn(&warning);
         }
         let mut backend = WatchedBackend::new(backend, watchdog);
         or_abort(world, backend.connect(world));

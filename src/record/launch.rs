@@ -13,9 +13,9 @@ use anyhow::{Context, Error, Result, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::metering::REST;
-use super::process::outlive_size_limit;
 use super::queue::{RING_VARIABLE, Ring};
 use super::settings::RecordSettings;
+use crate::interrupt::outlive_size_limit;
 use crate::proxy::{Launcher, console};
 use crate::results::folder::check_unused;
 
@@ -23,8 +23,6 @@ use crate::results::folder::check_unused;
 pub const WRITER_FLAG: &str = "writer-of";
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librecorder.so"));
-/// The first exit makes the launcher kill the rest, so rank 0 gets this long to say why.
-const TIME_TO_SPEAK: Duration = Duration::from_secs(2);
 
 /// Returns only if the program was not started.
 pub fn launch(settings: &RecordSettings) -> Error {
@@ -40,9 +38,7 @@ pub fn launch(settings: &RecordSettings) -> Error {
         let name = settings.program.display();
         Error::from(program.exec()).context(format!("cannot start {name} (give its path, or put it on PATH)"))
     });
-    if !Launcher::is_first() {
-        std::thread::sleep(TIME_TO_SPEAK);
-    }
+    Launcher::let_first_speak();
     error
 }
 

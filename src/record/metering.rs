@@ -15,8 +15,7 @@ use crate::units::{Nanos, Rank};
 pub const REST: Duration = Duration::from_secs(1);
 
 pub struct HostMeters {
-    /// Each with how many of its ticks are in the trace.
-    samplers: Vec<(Option<Sampler>, usize)>,
+    samplers: Vec<Option<Sampler>>,
     unwritten: EnergyRecord,
 }
 
@@ -34,7 +33,6 @@ impl HostMeters {
                 .into_iter()
                 .unzip();
         MeterCoverage::of(&meters, 0).warnings.iter().for_each(|warning| console::warn(&warning.message));
-        let samplers = samplers.into_iter().map(|sampler| (sampler, 0)).collect();
         Self { samplers, unwritten: EnergyRecord { meters, unmeasured, ticks: Vec::new() } }
     }
 
@@ -42,11 +40,7 @@ impl HostMeters {
     pub fn write(&mut self, trace: &mut Writer, has_rested: bool) -> Result<()> {
         let mut record = std::mem::take(&mut self.unwritten);
         record.unmeasured.extend(has_rested.then(rest_now));
-        for (sampler, written) in &mut self.samplers {
-            let ticks = sampler.as_ref().map(|sampler| sampler.ticks(*written)).unwrap_or_default();
-            *written += ticks.len();
-            record.ticks.push(ticks);
-        }
+        record.ticks.extend(self.samplers.iter_mut().map(|one| one.as_mut().map_or(Vec::new(), Sampler::new_ticks)));
         trace.energy(&record)
     }
 }

@@ -1,7 +1,5 @@
 //! The program's process, as seen from outside.
 
-use std::sync::Arc;
-
 use rustix::process::{Pid, Signal, kill_process};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,9 +23,4 @@ pub fn state_of(pid: u32) -> ProcessState {
 pub fn kill(pid: u32) {
     // It may have ended meanwhile.
     Pid::from_raw(pid.cast_signed()).map(|pid| kill_process(pid, Signal::KILL));
-}
-
-/// A write beyond `ulimit -f` then fails, and does not kill this process. A program that it starts is as before.
-pub fn outlive_size_limit() -> std::io::Result<()> {
-    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default()).map(drop)
 }

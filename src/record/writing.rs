@@ -17,6 +17,7 @@ use super::rank::RankRecorder;
 use super::requests::Requests;
 use super::settings::RecordSettings;
 use crate::backend::process::{host_name, now};
+use crate::interrupt::outlive_size_limit;
 use crate::proxy::{Launcher, clock_identity, console};
 use crate::results::folder;
 use crate::trace::native::{Header, RECORDED, Writer};
@@ -30,7 +31,7 @@ const WATCH_PERIOD: Nanos = Nanos::millis(250);
 
 /// `launched` is the process that became the program, or a script that starts it.
 pub fn write(settings: &RecordSettings, launched: u32) -> Result<()> {
-    process::outlive_size_limit()?;
+    outlive_size_limit()?;
     // A program that has ended already has taken the ring with it.
     let ring = std::env::var_os(RING_VARIABLE).and_then(|path| Ring::open(path.as_ref()).ok());
     let Some((ring, start)) = ring.and_then(|ring| Some((ring, RunStart::wait_for(ring, launched)?))) else {

@@ -13,7 +13,7 @@ use super::connection::MpiConnection;
 use super::roll_call::RollCalls;
 use crate::backend::process;
 use crate::program::RankGroup;
-use crate::units::Rank;
+use crate::units::{Nanos, Rank};
 
 /// Open MPI sends its own messages with this tag while it connects a group. Ours have tag 0.
 const CONNECT_TAG: i32 = 1;
@@ -87,6 +87,18 @@ impl World {
     /// Element by element, over all ranks.
     pub fn max(&self, own: &[i64], greatest: &mut [i64]) {
         self.all.all_reduce_into(own, greatest, SystemOperation::max());
+    }
+
+    /// Over all ranks.
+    pub fn longest(&self, own: Nanos) -> Nanos {
+        let mut longest = [0];
+        self.max(&[own.0], &mut longest);
+        Nanos(longest[0])
+    }
+
+    /// Whether any rank says yes.
+    pub fn any(&self, yes: bool) -> bool {
+        self.first_with(yes).is_some()
     }
 
     /// The lowest of the ranks that say yes, and whether all do.

@@ -28,6 +28,8 @@ struct Samples {
 pub struct Sampler {
     seen: Arc<Mutex<Samples>>,
     started: Instant,
+    /// How many ticks `new_ticks` has given.
+    given: usize,
 }
 
 impl Sampler {
@@ -37,7 +39,7 @@ impl Sampler {
         let shared = Arc::downgrade(&seen);
         let thread = std::thread::Builder::new().name("meter".into());
         thread.spawn(move || watch(source, &shared, now)).context("cannot start a thread")?;
-        Ok(Self { seen, started: Instant::now() })
+        Ok(Self { seen, started: Instant::now(), given: 0 })
     }
 
     /// Waits for the first tick.
@@ -56,9 +58,15 @@ impl Sampler {
         lock(&self.seen).ticks.last().map(|tick| tick.0)
     }
 
-    /// All but the first `skipped`.
-    pub fn ticks(&self, skipped: usize) -> Vec<Tick> {
-        lock(&self.seen).ticks[skipped..].to_vec()
+    /// Those since the last call.
+    pub fn new_ticks(&mut self) -> Vec<Tick> {
+        let ticks = &lock(&self.seen).ticks;
+        ticks[std::mem::replace(&mut self.given, ticks.len())..].to_vec()
+    }
+
+    /// All that `new_ticks` has given.
+    pub fn given_ticks(&self) -> Vec<Tick> {
+        lock(&self.seen).ticks[..self.given].to_vec()
     }
 }
 

@@ -81,9 +81,7 @@ fn sample_of(backend: &mut dyn Backend, world: &World, whole: Product, longest_p
     let mut sample = vec![Product { rows: whole.rows.min(FIRST_ROWS), ..whole }];
     loop {
         // A library chooses and loads its kernel the first time that it meets a shape.
-        let (own, mut slowest) = (time(backend, &sample)?.min(time(backend, &sample)?), [0]);
-        world.max(&[own.0], &mut slowest);
-        let (taken, rows) = (Nanos(slowest[0]), sample[0].rows);
+        let (taken, rows) = (world.longest(time(backend, &sample)?.min(time(backend, &sample)?)), sample[0].rows);
         if taken >= SAMPLE || sample.len() >= MAX_REPEATS {
             return Ok(sample);
         } else if rows < whole.rows && sample.len() == 1 && taken < longest_piece {

@@ -48,7 +48,7 @@ impl Metering<'_> {
                     Some(kind) => self.communicate(backend, schedule, kind, length)?,
                 }
                 self.write();
-                if self.world.first_with(self.recorder.wants_stop()).is_some() {
+                if self.world.any(self.recorder.wants_stop()) {
                     return Ok(false);
                 }
             }
@@ -98,10 +98,9 @@ impl Metering<'_> {
                 }
             }
             done += passes;
-            let mut elapsed = [0];
-            self.world.max(&[(now() - began).0], &mut elapsed);
+            let elapsed = self.world.longest(now() - began);
             // As many as fit into the time that is left, in steps that a wrong guess cannot blow up.
-            let left = done as f64 * (length.as_f64() / (elapsed[0] as f64).max(1.0) - 1.0);
+            let left = done as f64 * (length.as_f64() / elapsed.as_f64().max(1.0) - 1.0);
             passes = (left.round() as u64).min(4 * done);
             if passes == 0 {
                 return Ok(());

@@ -7,13 +7,13 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 pub use self::meters::Meters;
 use super::agreement::first_warnings;
-use super::console;
 use super::recorder::RunRecorder;
 use crate::backend::process::{now, sleep_until};
 use crate::backend::{CallSchedule, World};
 use crate::energy::activity::{ActivityBins, ByKind};
 use crate::energy::coverage::MeterCoverage;
 use crate::energy::metered::{MeasuredIterations, Metered};
+use crate::energy::meters::Sampler;
 use crate::energy::{FittedMeter, fit_meters};
 use crate::program::Action;
 use crate::trace::WarningKind;
@@ -37,8 +37,7 @@ pub struct Metering<'a> {
     activity: ActivityBins,
     iterations: MeasuredIterations,
     unwritten: EnergyRecord,
-    /// How many ticks of each meter are in the trace, and since when.
-    written: (Vec<usize>, Nanos),
+    written_at: Nanos,
 }
 
 impl<'a> Metering<'a> {
@@ -64,7 +63,7 @@ impl<'a> Metering<'a> {
             activity: ActivityBins::starting_at(start),
             iterations: MeasuredIterations::default(),
             unwritten: EnergyRecord { meters: records, ..EnergyRecord::default() },
-            written: (vec![0; meters.own.len()], start),
+            written_at: start,
             meters,
         };
         metering.note(None, Span { start, end: start });
@@ -96,7 +95,7 @@ impl<'a> Metering<'a> {
     pub fn measured(&mut self, start: Nanos, slowest: Nanos, spans: &[Span]) {
         self.iterations.add(start, slowest);
         self.steps.iter().zip(spans).for_each(|(&op, &span)| self.activity.add_measured(op, span));
-        if !self.meters.own.is_empty() && now() >= self.written.1 + WRITE_PERIOD {
+        if !self.meters.own.is_empty() && now() >= self.written_at + WRITE_PERIOD {
             self.write();
         }
     }
@@ -106,12 +105,10 @@ impl<'a> Metering<'a> {
         for stretch in &record.unmeasured {
             self.activity.add(stretch.op, stretch.span(), stretch.active_ns);
         }
-        for ((_, sampler), written) in self.meters.own.iter().zip(&mut self.written.0) {
-            let ticks = sampler.as_ref().map(|sampler| sampler.ticks(*written)).unwrap_or_default();
-            *written += ticks.len();
-            record.ticks.push(ticks);
+        for (_, sampler) in &mut self.meters.own {
+            record.ticks.push(sampler.as_mut().map_or(Vec::new(), Sampler::new_ticks));
         }
-        self.written.1 = now();
+        self.written_at = now();
         self.recorder.trace(|trace| trace.energy(&record));
     }
 
@@ -126,7 +123,7 @@ impl<'a> Metering<'a> {
         loop {
             let mut samplers = self.meters.own.iter().filter_map(|(_, sampler)| sampler.as_ref());
             let waits = now() < most && samplers.any(|sampler| sampler.latest() < Some(least));
-            if self.world.first_with(waits).is_none() {
+            if !self.world.any(waits) {
                 return self.rest(Nanos::ZERO);
             }
             self.rest(WAIT_STEP);
@@ -154,24 +151,16 @@ impl<'a> Metering<'a> {
             let summary = builder.summary_mut();
             summary.energy = energy;
             summary.warnings.retain(|warning| warning.kind != WarningKind::EnergyNotSummed);
-            for warning in warnings.into_iter().chain(few_ticks) {
-                if builder.warn(&warning) {
-                    console::warn(&warning.message);
-                }
-            }
         });
+        warnings.iter().chain(&few_ticks).for_each(|warning| self.recorder.warn(warning));
     }
 
     /// All ranks of a host call this together. The set's first rank gets what its meters say.
     fn fitted_meters(&self, set: &[Rank]) -> Vec<FittedMeter> {
         let activity = if set.len() == 1 { self.activity.clone() } else { self.summed(set) };
-        let own = self.meters.own.iter().zip(&self.written.0).filter(|((record, _), _)| record.ranks == set);
-        let meters: Vec<_> = own
-            .map(|((record, sampler), &written)| {
-                (record.clone(), sampler.iter().flat_map(|sampler| sampler.ticks(0)).take(written).collect())
-            })
-            .collect();
-        fit_meters(&Metered { meters, activity, ranks: set.len(), iterations: self.iterations })
+        let own = self.meters.own.iter().filter(|(record, _)| record.ranks == set);
+        let meters = own.map(|(record, one)| (record.clone(), one.as_ref().map_or(Vec::new(), Sampler::given_ticks)));
+        fit_meters(&Metered { meters: meters.collect(), activity, ranks: set.len(), iterations: self.iterations })
     }
 
     fn summed(&self, set: &[Rank]) -> ActivityBins {

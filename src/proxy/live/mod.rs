@@ -17,7 +17,7 @@ use super::console;
 use super::machine::HostMachine;
 use super::products::ComputePlan;
 use super::recorder::RunRecorder;
-use super::settings::ProxySettings;
+use super::setup::Proxy;
 use crate::backend::World;
 use crate::program::{Action, InstructionSpans, Program};
 use crate::text::{printable, some_of};
@@ -42,13 +42,13 @@ pub struct Live<'a> {
 
 impl<'a> Live<'a> {
     /// All ranks call this together. The file of hints is there from now on, for others to follow.
-    pub fn start(world: &'a World, recorder: &'a RunRecorder, batch_size: u64, settings: &ProxySettings) -> Self {
-        let machine = HostMachine::survey(world);
+    pub fn start(proxy: Proxy<'a>, machine: &HostMachine, recorder: &'a RunRecorder) -> Self {
+        let Proxy { world, job, settings, .. } = proxy;
         let shares_cores = machine.is_crowded() || (settings.multiplies && !settings.backend.is_on_gpu());
-        let (monitor, rebalances) =
-            (StragglerMonitor::new(world.size(), world.first_with(shares_cores).is_some()), settings.rebalance);
+        let (monitor, batch_size) =
+            (StragglerMonitor::new(world.size(), world.any(shares_cores)), job.source.batch_size());
         let (samples, hosts) = (vec![batch_size; world.size() as usize], world.gather(&machine.name));
-        let live = Self { world, recorder, batch_size, rebalances, monitor, samples, hosts };
+        let live = Self { world, recorder, batch_size, rebalances: settings.rebalance, monitor, samples, hosts };
         live.append("");
         live
     }

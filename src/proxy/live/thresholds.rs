@@ -8,7 +8,7 @@ pub const WINDOW: usize = 4;
 pub const HEALTHY_QUANTILE: f64 = 0.25;
 /// In every iteration of the window, a straggler exceeds a healthy rank by this share of its plan and by this time.
 pub const MIN_LOSS: (f64, Nanos) = (0.1, Nanos::millis(1));
-/// With too few cores, the scheduler treats some ranks worse than others for many iterations. So it does products.
+/// With too few cores, or with products on them, the scheduler treats some ranks worse than others for many iterations.
 pub const MIN_CROWDED_LOSS: (f64, Nanos) = (0.3, Nanos::millis(5));
 /// It also exceeds it by this many times what noise costs a usual rank in its worst iteration.
 pub const MIN_LOSS_OVER_NOISE: f64 = 3.0;

@@ -92,7 +92,7 @@ impl EfficiencyRun<'_> {
         // prevents. More ranks get so within one call, and stay so.
         let (pause, fewest) = if split.size == 2 { (seconds.scaled(PAUSE), 1) } else { (Nanos::ZERO, MIN_CALLS) };
         for bytes in self.sizes(op, split.size) {
-            if self.proxy.world.first_with(self.recorder.wants_stop()).is_some() {
+            if self.proxy.world.any(self.recorder.wants_stop()) {
                 return None;
             }
             let mut run = |calls: usize| time_calls(transfers, split, pause, vec![collective(op, bytes); calls]);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::request::CheckRequest;
 use crate::fabric::{SurveyRequest, host_list};
 use crate::ids::{HostId, TiVec};
+use crate::proxy::machine::recorded_host;
 use crate::stats::median;
 use crate::text::some_of;
 use crate::trace::summary::RankPlace;
@@ -18,8 +19,7 @@ impl HostRanks {
     pub fn new(places: &[RankPlace], ranks_per_node: Option<u32>) -> Self {
         let mut hosts: BTreeMap<String, Vec<Rank>> = BTreeMap::new();
         for RankPlace { rank, host, .. } in places {
-            let name = ranks_per_node.map_or_else(|| host.clone(), |each| format!("virtual{}", rank.0 / each));
-            hosts.entry(name).or_default().push(*rank);
+            hosts.entry(recorded_host(*rank, host, ranks_per_node)).or_default().push(*rank);
         }
         let mut hosts = Vec::from_iter(hosts);
         hosts.sort_by(|a, b| host_list::order(&a.0).cmp(&host_list::order(&b.0)));

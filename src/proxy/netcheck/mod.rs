@@ -11,10 +11,11 @@ mod transfers;
 mod unreachable;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use self::efficiency::EfficiencyRun;
 use self::flows::FlowRunner;
@@ -22,10 +23,11 @@ use self::hosts::HostRanks;
 pub use self::request::{CheckRequest, SweepRequest};
 use self::transfers::{Transfers, group_through};
 use self::unreachable::{RunSoFar, on_hang};
-use super::agreement::{self, Stopped, agree};
+use super::agreement::{Stopped, agree};
 use super::setup::Proxy;
 use super::watchdog::Phase;
 use super::{console, launch};
+use crate::backend::World;
 use crate::fabric::survey;
 use crate::report;
 use crate::simulate::Network;
@@ -43,14 +45,12 @@ pub fn main(request: Result<CheckRequest>) -> ExitCode {
         console::comment_out_results();
     }
     let on_hang = checked.clone().map(|request| on_hang(request, Arc::clone(&so_far)));
-    let start = request
-        .map(|request| (request.settings.clone(), move |world: &crate::backend::World| request.job(world.size())));
+    let start = request.map(|request| (request.settings.clone(), move |world: &World| request.job(world.size())));
     launch::main(start, on_hang, |proxy| run(proxy, &checked.expect("only a request starts a job"), &so_far))
 }
 
 fn run(proxy: Proxy<'_>, request: &CheckRequest, so_far: &OnceLock<RunSoFar>) -> Result<(), Stopped> {
     let (world, mut summary) = (proxy.world, proxy.job.blank_summary());
-    agree(world, agreement::same_settings(world, &summary))?;
     let mut prepared = proxy.prepare(&mut summary)?;
     let hosts = HostRanks::new(&summary.ranks, proxy.settings.ranks_per_node);
     summary.network = Some(NetworkSummary::default());
@@ -66,13 +66,10 @@ fn run(proxy: Proxy<'_>, request: &CheckRequest, so_far: &OnceLock<RunSoFar>) ->
     let (within_host, surveyed) =
         runner.direct(|runner| (runner.within_host(), between_hosts(runner, &hosts, request))).unzip();
     let mut fitted = surveyed.as_ref().and_then(|(found, _)| fit::links(found, &hosts, within_host.flatten(), &source));
-    recorder.summary(|builder| {
-        let (network, warnings) = surveyed.unwrap_or_default();
-        warnings.iter().for_each(|warning| _ = builder.warn(warning));
-        warnings.iter().for_each(|warning| console::warn(&warning.message));
-        builder.summary_mut().network = Some(network);
-    });
-    let mut finished = world.first_with(recorder.wants_stop()).is_none() && sweep::run(&mut transfers, request);
+    let (network, warnings) = surveyed.unwrap_or_default();
+    warnings.iter().for_each(|warning| recorder.warn(warning));
+    recorder.summary(|builder| builder.summary_mut().network = Some(network));
+    let mut finished = !world.any(recorder.wants_stop()) && sweep::run(&mut transfers, request);
     let rounds = transfers.rounds;
     proxy.sync_clocks(&mut backend, &recorder);
     drop(backend);
@@ -108,7 +105,7 @@ fn between_hosts(
     (network, unlisted.into_iter().chain(warnings).collect())
 }
 
-fn conclude(summary: &Summary, fitted: Option<Network>, folder: &std::path::Path) -> Result<()> {
+fn conclude(summary: &Summary, fitted: Option<Network>, folder: &Path) -> Result<()> {
     let network = summary.network.as_ref().expect("it was set at the start");
     console::result(&format!("\n{}", report::network::text(network)));
     if let Some(fitted) = fitted {
@@ -116,7 +113,7 @@ fn conclude(summary: &Summary, fitted: Option<Network>, folder: &std::path::Path
         whole::write_file(&path, |out| Ok(out.write_all(toml::to_string(&fitted)?.as_bytes())?))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    anyhow::ensure!(summary.complete, "stopped before the end; what was measured is in {}", folder.display());
-    anyhow::ensure!(network.verdict != NetworkVerdict::Faulty, "{}", report::network::headline(network));
+    ensure!(summary.complete, "stopped before the end; what was measured is in {}", folder.display());
+    ensure!(network.verdict != NetworkVerdict::Faulty, "{}", report::network::headline(network));
     Ok(())
 }

@@ -16,7 +16,7 @@ pub fn run(transfers: &mut Transfers<'_>, request: &CheckRequest) -> bool {
     for &op in &sweep.ops {
         let (mut rows, mut is_stopped) = (Vec::new(), false);
         for bytes in sweep.sizes_of(op, world.size()) {
-            is_stopped = world.first_with(transfers.recorder.wants_stop()).is_some();
+            is_stopped = world.any(transfers.recorder.wants_stop());
             if is_stopped {
                 break;
             }
@@ -42,11 +42,7 @@ pub fn run(transfers: &mut Transfers<'_>, request: &CheckRequest) -> bool {
 /// Only rank 0's has `wrong`.
 fn measure(transfers: &mut Transfers<'_>, op: OpKind, bytes: u64, length: Nanos) -> SweepRow {
     let world = transfers.proxy.world;
-    let slowest = |time: Nanos| {
-        let mut slowest = [0];
-        world.max(&[time.0], &mut slowest);
-        Nanos(slowest[0].max(1))
-    };
+    let slowest = |time: Nanos| world.longest(time).max(Nanos(1));
     let call = collective(op, bytes);
     let are_right = world.gather(&transfers.verify(call.clone()));
     let wrong = Vec::from_iter((0..).map(Rank).zip(are_right).filter(|(_, is_right)| !is_right).map(|(rank, _)| rank));
