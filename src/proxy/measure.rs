@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::console::ProgressLine;
 use super::energy::{Metering, Meters};
 use super::exchange::ResultExchange;
 use super::live::Live;
 use super::products::ComputePlan;
+use super::progress_line::ProgressLine;
 use super::recorder::RunRecorder;
 use super::setup::{Prepared, Proxy};
 use super::watchdog::Phase;

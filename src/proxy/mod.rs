@@ -5,6 +5,7 @@ pub mod console;
 mod energy;
 mod environment;
 mod exchange;
+mod heading;
 mod launch;
 mod launcher;
 mod live;
@@ -14,6 +15,7 @@ mod memory;
 #[cfg(feature = "netcheck")]
 pub mod netcheck;
 mod products;
+mod progress_line;
 mod recorder;
 mod settings;
 mod setup;

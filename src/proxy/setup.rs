@@ -11,7 +11,7 @@ use super::machine::{self, HostMachine};
 use super::recorder::RunRecorder;
 use super::settings::ProxySettings;
 use super::watchdog::{HangContext, Phase, Watchdog, WatchedBackend};
-use super::{console, environment, memory};
+use super::{console, environment, heading, memory};
 use crate::backend::process::now;
 use crate::backend::{Backend, CallSchedule, Library, Matrices, World};
 use crate::executor::{clock_sync, fill_send_arena, verify};
@@ -138,7 +138,7 @@ impl Proxy<'_> {
             || folder::create(&out).and_then(|()| folder::open_trace(&out, &header, gpu.as_ref(), &schedule.program));
         let trace = agree(world, (!settings.no_trace).then(open).transpose())?;
         if world.is_root() {
-            console::heading(world, job, settings, &summary, machine, gpu.as_ref(), &out);
+            heading::print(world, job, settings, &summary, machine, gpu.as_ref(), &out);
             meters.iter().for_each(|meters| console::result(&printable(&meters.describe())));
         }
         let kept = if settings.endless { KEPT_IN_LOOP } else { usize::MAX };

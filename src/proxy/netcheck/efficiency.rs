@@ -12,7 +12,7 @@ use crate::backend::process::sleep_until;
 use crate::fabric::TRIES;
 use crate::program::Traffic;
 use crate::proxy::agreement::{Stopped, agree};
-use crate::proxy::console::ProgressLine;
+use crate::proxy::progress_line::ProgressLine;
 use crate::proxy::recorder::RunRecorder;
 use crate::proxy::setup::{Prepared, Proxy};
 use crate::sets::distinct;

@@ -5,7 +5,7 @@ use super::transfers::{ELEMENT, Transfers};
 use crate::backend::process::now;
 use crate::fabric::{Fabric, Flow, FlowSpeed};
 use crate::program::Traffic;
-use crate::proxy::console::ProgressLine;
+use crate::proxy::progress_line::ProgressLine;
 use crate::stats::median;
 use crate::units::{Nanos, Rank, Span};
 
