@@ -54,7 +54,7 @@ fn run(proxy: Proxy) -> Result<(), Stopped> {
     let start_meters = |_| Meters::start(world, &prepared.machine.name, prepared.gpu.as_ref());
     let meters = proxy.settings.energy.map(start_meters).transpose()?;
     let recorder = proxy.start_recording(&prepared, meters.as_ref(), summary)?;
-    let mut backend = proxy.connect(&prepared, &recorder)?;
+    let mut backend = proxy.connect(&prepared, Some(&recorder))?;
     let plan = ComputePlan::of(proxy, &prepared, &mut backend, &recorder)?;
     let measured = MeasuredRun::new(proxy, &prepared, &recorder, plan).run(&mut backend, meters);
     proxy.watchdog.enter(Phase::Closing);

@@ -179,17 +179,17 @@ impl Proxy<'_> {
         }
     }
 
-    /// A backend that is ready for the first iteration.
+    /// A backend that is ready for the first iteration. Without a `recorder`, it is opened again and has warned before.
     pub fn connect(
         self,
         Prepared { schedule, later, library, machine, .. }: &Prepared,
-        recorder: &RunRecorder,
+        recorder: Option<&RunRecorder>,
     ) -> Result<WatchedBackend, Stopped> {
         let Self { world, watchdog, .. } = self;
         watchdog.enter(Phase::Connecting);
         let backend = agree(world, library.open(world, schedule, !machine.is_crowded()))?;
-        for warning in first_warnings(world, vec![backend.warning(&machine.name)]) {
-            recorder.warn(&warning);
+        if let Some(recorder) = recorder {
+            first_warnings(world, vec![backend.warning(&machine.name)]).iter().for_each(|one| recorder.warn(one));
         }
         let mut backend = WatchedBackend::new(backend, watchdog);
         or_abort(world, backend.connect(world));

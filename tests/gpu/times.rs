@@ -108,3 +108,11 @@ fn late_delays_get_a_warning_and_early_ones_are_refused() {
         Host::new(backend).with("STANDIN_DELAY_PERCENT=50").run("dp", 2, "").refused(1, &["a delay of 4", "clock"]);
     }
 }
+
+#[cfg(feature = "netcheck")]
+#[test]
+fn netcheck_warns_of_late_delays_once_though_it_connects_for_each_split() {
+    let host = Host::new("nccl").with("STANDIN_DELAY_PERCENT=200");
+    let said = host.run("netcheck", 2, "--ranks-per-node 1 --seconds 0.01 -e 1K --op all_reduce").stderr;
+    assert_eq!(said.matches("a delay of 4ms takes").count(), 1, "{said}");
+}

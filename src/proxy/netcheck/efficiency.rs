@@ -57,7 +57,7 @@ impl EfficiencyRun<'_> {
             progress.show("Group", number as u64 + 1, Some(asked.len() as u64));
             let (group, bytes) = (group_through(world.rank(), split.stride, split.size), proxy.settings.buffer_bytes);
             prepared.schedule = Arc::new(agree(world, CallSchedule::new(largest_round(group, bytes), bytes))?);
-            let mut backend = proxy.connect(prepared, recorder)?;
+            let mut backend = proxy.connect(prepared, None)?;
             let mut transfers = Transfers { proxy, backend: &mut backend, recorder, group, rounds };
             for &op in &request.sweep.ops {
                 let Some(sizes) = self.over_sizes(&mut transfers, split, op) else { return Ok(false) };

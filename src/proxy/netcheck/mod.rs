@@ -57,7 +57,7 @@ fn run(proxy: Proxy<'_>, request: &CheckRequest, so_far: &OnceLock<RunSoFar>) ->
     let source = format!("netcheck on {} at {}", summary.backend, summary.started);
     let recorder = proxy.start_recording(&prepared, None, summary)?;
     so_far.get_or_init(|| RunSoFar { recorder: Arc::clone(&recorder), hosts: hosts.of_ranks() });
-    let mut backend = proxy.connect(&prepared, &recorder)?;
+    let mut backend = proxy.connect(&prepared, Some(&recorder))?;
     proxy.sync_clocks(&mut backend, &recorder);
 
     let group = group_through(Rank::ROOT, 1, world.size());
