@@ -6,6 +6,8 @@ use crate::sets::distinct;
 
 /// More than any cluster has.
 const MAX_HOSTS: usize = 1 << 20;
+/// No host's name is longer.
+const MAX_DIGITS: usize = 255;
 
 /// Slurm knows a host without its domain.
 pub fn short_name(host: &str) -> &str {
@@ -45,7 +47,7 @@ fn numbers(ranges: &str) -> Option<Vec<String>> {
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (from, to, width) = (first.parse::<usize>().ok()?, last.parse::<usize>().ok()?, first.len());
-        to.checked_sub(from).filter(|&more| more <= MAX_HOSTS && numbers.len() <= MAX_HOSTS)?;
+        to.checked_sub(from).filter(|&more| more <= MAX_HOSTS && numbers.len() <= MAX_HOSTS && width <= MAX_DIGITS)?;
         numbers.extend((from..=to).map(|number| format!("{number:0width$}")));
     }
     Some(numbers)
@@ -86,5 +88,6 @@ mod tests {
         for wrong in ["n[1", "n1]", "n[]", "n[3-1]", "n[a]", "n[0-99999999999]", "n[0-9999][0-9999]"] {
             assert!(expand(wrong).is_err(), "{wrong}");
         }
+        assert!(expand(&format!("n[{}]", "0".repeat(70_000))).is_err());
     }
 }

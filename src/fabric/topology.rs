@@ -20,22 +20,24 @@ impl LeafSwitches {
 
     /// A host on several switches counts for the first.
     fn parse(text: &str) -> Result<Self> {
-        let (mut switches, mut switch, mut goes_on) = (BTreeMap::new(), String::new(), false);
-        for (number, line) in (1..).zip(text.lines()) {
+        let (mut switches, mut switch) = (BTreeMap::new(), String::new());
+        // The empty line ends a last one that was to go on.
+        for (number, line) in (1..).zip(text.lines().chain([""])) {
             let line = line.split('#').next().unwrap_or_default().trim_end();
-            switch.truncate(if goes_on { switch.len() } else { 0 });
-            goes_on = line.ends_with('\\');
             switch += line.trim_end_matches('\\');
-            let settings = Vec::from_iter(switch.split('=').map(str::trim)).join("=");
-            for setting in settings.split_whitespace().filter(|_| !goes_on) {
+            if line.ends_with('\\') {
+                continue;
+            }
+            let settings = Vec::from_iter(std::mem::take(&mut switch).split('=').map(str::trim)).join("=");
+            // `scontrol show topology` lists the hosts of higher switches too.
+            let is_leaf = !settings.to_lowercase().split_whitespace().any(|setting| setting.starts_with("switches="));
+            for setting in settings.split_whitespace() {
                 let remedy =
                     "write lines such as `SwitchName=s0 Nodes=tux[0-3]`, as `scontrol show topology` prints them";
                 let (key, value) =
                     setting.split_once('=').with_context(|| format!("line {number} has `{setting}`; {remedy}"))?;
                 if key.eq_ignore_ascii_case("Nodes") {
                     let hosts = host_list::expand(value.trim_matches('"')).with_context(|| format!("line {number}"))?;
-                    // `scontrol show topology` lists the hosts of higher switches too.
-                    let is_leaf = !settings.to_lowercase().contains(" switches=");
                     hosts.into_iter().filter(|_| is_leaf).for_each(|host| _ = switches.entry(host).or_insert(number));
                 }
             }
@@ -62,6 +64,8 @@ mod tests {
             ["n0", "n1.example.org", "n2", "n3", "n4"].map(|host| switches.of(host)),
             [Some(3), Some(3), Some(5), Some(5), None]
         );
+        let switches = LeafSwitches::parse("SwitchName=top\tSwitches=s0\tNodes=n0\nSwitchName=s0 Nodes=n1 \\").unwrap();
+        assert_eq!(["n0", "n1"].map(|host| switches.of(host).is_some()), [false, true]);
         for (wrong, why) in
             [("", "no switch"), ("- topology: tree", "line 1 has `-`"), ("\nNodes=n[1", "line 2: `n[1` has")]
         {
