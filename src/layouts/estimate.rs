@@ -69,8 +69,9 @@ fn simulated(job: &Workload, network: &Network, time_of: TimeOfComm<'_>) -> Resu
     let run = |programs: Vec<Program>| {
         let stages =
             programs.into_iter().zip(job.pipeline()).map(|(program, rank)| of_stage(job, rank, program, time_of));
-        let stages = StagePrograms(stages.collect::<Result<_>>()?);
-        Ok([simulate::iteration_time(&stages, network)?, stages.0[0].compute_time()])
+        let stages = stages.collect::<Result<Vec<_>>>()?;
+        let of_rank = |rank: Rank| stages[rank.0 as usize].clone();
+        Ok([simulate::iteration_time(stages.len() as u32, of_rank, network)?, stages[0].compute_time()])
     };
     run(programs_with_timed_layers(job, |layer| Ok(run(vec![layer])?[0]))?)
 }
@@ -99,20 +100,4 @@ fn stages_of(job: &Workload, group: RankGroup) -> RankGroup {
     let ends = [0, group.size - 1].map(|place| job.stage_of(group.member(GroupRank(place))));
     let size = if ends[0] == ends[1] { 1 } else { group.size.min(job.mesh.pp) };
     RankGroup::through(Rank(ends[0]), group.label, if size == 2 { ends[1] - ends[0] } else { 1 }, size)
-}
-
-struct StagePrograms(Vec<Program>);
-
-impl ProgramSource for StagePrograms {
-    fn mode(&self) -> &str {
-        "layouts"
-    }
-
-    fn world_size(&self) -> u32 {
-        self.0.len() as u32
-    }
-
-    fn program(&self, rank: Rank) -> Program {
-        self.0[rank.0 as usize].clone()
-    }
 }

@@ -64,7 +64,8 @@ impl LayoutSearch<'_> {
             if simulated.is_none() && instructions > SIMULATED_INSTRUCTIONS {
                 return Ok(timed);
             }
-            (next.time.iteration, next.is_estimated) = (simulate::iteration_time(job, network)?, false);
+            next.time.iteration = simulate::iteration_time(self.space.ranks, |rank| job.program(rank), network)?;
+            next.is_estimated = false;
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use crate::program::{Comm, GroupLabel, Program, ProgramSource, ProgramStreamId, RankGroup, RankGroupId, Traffic};
+use crate::program::{Comm, GroupLabel, Program, ProgramStreamId, RankGroup, RankGroupId, Traffic};
 use crate::simulate::{self, Network};
 use crate::units::{Dtype, GroupRank, Nanos, OpKind, Rank};
 
@@ -56,16 +56,6 @@ impl LikeGroups {
         };
         Some(Comm { group, dtype: Dtype::U8, traffic })
     }
-}
-
-impl ProgramSource for LikeGroups {
-    fn mode(&self) -> &str {
-        "layouts"
-    }
-
-    fn world_size(&self) -> u32 {
-        self.world_size
-    }
 
     fn program(&self, rank: Rank) -> Program {
         let mut program = Program::new(&["Link"]);
@@ -113,7 +103,7 @@ impl<'a> TransferTable<'a> {
         if let Some(&time) = known().get(&job) {
             return Ok(time);
         }
-        let time = simulate::iteration_time(&job, self.network)?;
+        let time = simulate::iteration_time(job.world_size, |rank| job.program(rank), self.network)?;
         known().insert(job, time);
         Ok(time)
     }

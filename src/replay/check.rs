@@ -93,14 +93,15 @@ impl Plan {
 /// `members` are in order of rank.
 fn agree(members: &[(Rank, &Comm<RankGroupId>)]) -> bool {
     let all = || members.iter().map(|(_, comm)| &comm.traffic).enumerate();
-    let fits = |(place, own): (usize, &Traffic)| {
-        match own {
+    let fits = |(place, own): (usize, &Traffic)| match own {
         Traffic::UnevenAllToAll(own) => all().all(|(other, traffic)| {
-            matches!(traffic, Traffic::UnevenAllToAll(its) if its.recv[place] == own.send[other] && its.bound == own.bound)
+            let Traffic::UnevenAllToAll(its) = traffic else { return false };
+            its.recv[place] == own.send[other] && its.bound == own.bound
         }),
-        Traffic::Exchange { send, .. } => matches!(&members[1 - place].1.traffic, Traffic::Exchange { recv, .. } if recv == send),
+        Traffic::Exchange { send, .. } => {
+            matches!(&members[1 - place].1.traffic, Traffic::Exchange { recv, .. } if recv == send)
+        }
         _ => *own == members[0].1.traffic,
-    }
     };
     all().all(fits) && members.iter().all(|(_, comm)| comm.dtype == members[0].1.dtype)
 }

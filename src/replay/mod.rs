@@ -48,7 +48,8 @@ pub struct TimedPlan {
 impl TimedPlan {
     pub fn new(plan: Plan) -> Result<Self> {
         let replay = Replay::as_recorded(Self { plan, replayed_step: None });
-        let time = |_| simulate::iteration_time(&replay, &catalog::find::<Network>("ideal")?);
+        let program = |rank| replay.program(rank);
+        let time = |_| simulate::iteration_time(replay.world_size(), program, &catalog::find::<Network>("ideal")?);
         Ok(Self { replayed_step: replay.plan.profile.as_ref().map(time).transpose()?, plan: replay.plan })
     }
 }
@@ -109,6 +110,30 @@ impl Replay {
     fn error(&self) -> Option<f64> {
         let recorded = self.plan.profile.as_ref()?.median_step_ns.max(Nanos(1));
         Some(self.replayed_step?.as_f64() / recorded.as_f64() - 1.0)
+    }
+
+    fn describe_profile(&self, facts: &ProfileFacts) -> Vec<String> {
+        let ProfileFacts { step, step_ns, steps, median_step_ns: median, mean_step_ns: mean, ref findings, .. } =
+            *facts;
+        let (replayed, error) = (self.replayed_step.unwrap_or_default(), 100.0 * self.error().unwrap_or_default());
+        let findings = some_of(findings);
+        vec![
+            match step {
+                Some(step) => format!(
+                    "Profile:    step {step}, of {step_ns:#}, among {} with a median of {median:#} and a mean of {mean:#}",
+                    counted(steps, "step")
+                ),
+                None => format!("Profile:    the whole record, of {median:#}, since it has no whole step"),
+            },
+            format!(
+                "Checked:    with its recorded transfers that replays in {replayed:#}, {error:+.1}% from the median"
+            ),
+            match (findings.is_empty(), self.is_healed) {
+                (true, _) => "Findings:   none".to_owned(),
+                (false, true) => format!("Findings:   left out: {findings}"),
+                (false, false) => format!("Findings:   replayed too: {findings}. --healed leaves them out"),
+            },
+        ]
     }
 }
 
@@ -171,31 +196,5 @@ impl ProgramSource for Replay {
             ));
         }
         lines
-    }
-}
-
-impl Replay {
-    fn describe_profile(&self, facts: &ProfileFacts) -> Vec<String> {
-        let ProfileFacts { step, step_ns, steps, median_step_ns: median, mean_step_ns: mean, ref findings, .. } =
-            *facts;
-        let (replayed, error) = (self.replayed_step.unwrap_or_default(), 100.0 * self.error().unwrap_or_default());
-        let findings = some_of(findings);
-        vec![
-            match step {
-                Some(step) => format!(
-                    "Profile:    step {step}, of {step_ns:#}, among {} with a median of {median:#} and a mean of {mean:#}",
-                    counted(steps, "step")
-                ),
-                None => format!("Profile:    the whole record, of {median:#}, since it has no whole step"),
-            },
-            format!(
-                "Checked:    with its recorded transfers that replays in {replayed:#}, {error:+.1}% from the median"
-            ),
-            match (findings.is_empty(), self.is_healed) {
-                (true, _) => "Findings:   none".to_owned(),
-                (false, true) => format!("Findings:   left out: {findings}"),
-                (false, false) => format!("Findings:   replayed too: {findings}. --healed leaves them out"),
-            },
-        ]
     }
 }

@@ -17,9 +17,9 @@ const MAX_UNMEASURED_SHARE: f64 = 0.05;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TransferTotals {
     pub has_recorded: bool,
-    pub modelled_ns: f64,
+    modelled_ns: f64,
     /// The part of that in collectives whose kind, group or size has no efficiency of its own.
-    pub unmeasured_ns: f64,
+    unmeasured_ns: f64,
 }
 
 impl TransferTotals {

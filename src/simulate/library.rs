@@ -98,7 +98,7 @@ impl LibraryProfile {
         let [least, most] = EFFICIENCIES;
         for (place, curve) in self.efficiency.iter().enumerate() {
             let EfficiencyCurve { op, ranks, hosts, switches, bytes, values } = curve;
-            let is_like = |other: &EfficiencyCurve| (other.op, other.shape()) == (*op, curve.shape());
+            let is_repeated = self.efficiency[..place].iter().any(|other| other.is_like(curve));
             for (holds, remedy) in [
                 (COLLECTIVES.contains(op), "an `op` of all_reduce, all_gather, reduce_scatter or all_to_all"),
                 (
@@ -111,7 +111,7 @@ impl LibraryProfile {
                     values.iter().all(|value| (least..=most).contains(value)),
                     &format!("`values` from {least} to {most}"),
                 ),
-                (!self.efficiency[..place].iter().any(is_like), "to be given only once for these hosts and switches"),
+                (!is_repeated, "to be given only once for these hosts and switches"),
             ] {
                 ensure!(holds, "the efficiency of {} on {ranks} ranks needs {remedy}", op.name());
             }
@@ -123,6 +123,10 @@ impl LibraryProfile {
 impl EfficiencyCurve {
     pub fn shape(&self) -> NetworkShape {
         NetworkShape { ranks: self.ranks, hosts: self.hosts, switches: self.switches }
+    }
+
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (self.op, self.shape()) == (other.op, other.shape())
     }
 
     /// With values that a file may have. A measured one leaves them only where a busy machine spoilt a latency.

@@ -42,37 +42,33 @@ const MAX_ITERATIONS: u64 = 10_000_000;
 /// Over all ranks and iterations. So many take about an hour, and their traces over 100 GB.
 const MAX_INSTRUCTIONS_IN_ALL: u64 = 1 << 35;
 
-fn rank_programs(
+/// Of the first iteration, with no noise.
+fn first_iteration(
     ranks: impl IntoParallelIterator<Item = Rank>,
     program: impl Fn(Rank) -> Program + Sync,
-) -> Vec<RankProgram> {
+    network: &Network,
+    injections: &Injections,
+) -> Result<Nanos> {
     let templates = Pool::new();
-    ranks.into_par_iter().map(|rank| RankProgram::new(rank, &program(rank), &templates)).collect()
+    let programs = ranks.into_par_iter().map(|rank| RankProgram::new(rank, &program(rank), &templates)).collect();
+    Engine::new(programs, network, injections, None).iterate(Nanos::ZERO, 0)
 }
 
-fn all_ranks(source: &dyn ProgramSource) -> Vec<Rank> {
-    (0..source.world_size()).map(Rank).collect()
+fn all_ranks(count: u32) -> impl ParallelIterator<Item = Rank> {
+    (0..count).into_par_iter().map(Rank)
 }
 
 /// How long rank 0 would wait for the other stages of its pipeline, in an iteration, even if messages took no time.
 pub fn bubble(source: &dyn ProgramSource) -> Result<Nanos> {
-    let programs = rank_programs(source.pipeline(), |rank| {
-        let mut program = source.program(rank);
-        program.instructions.iter_mut().for_each(|instruction| instruction.recorded_transfer = None);
-        program
-    });
     let link = Link { latency_us: 0.0, bandwidth_gb_s: f64::INFINITY };
-    let end = first_iteration(programs, &Network::of_links(1, link, link), &Injections::default())?;
+    let free = Network::of_links(1, link, link);
+    let end = first_iteration(source.pipeline(), |rank| source.program(rank), &free, &Injections::default())?;
     Ok(end.since(source.program(Rank::ROOT).compute_time()))
 }
 
-/// Of the first iteration, with no noise and no faults.
-pub fn iteration_time(source: &dyn ProgramSource, network: &Network) -> Result<Nanos> {
-    first_iteration(rank_programs(all_ranks(source), |rank| source.program(rank)), network, &Injections::default())
-}
-
-fn first_iteration(programs: Vec<RankProgram>, network: &Network, injections: &Injections) -> Result<Nanos> {
-    Engine::new(programs, network, injections, None).iterate(Nanos::ZERO, 0)
+/// Of so many `ranks`, with no noise and no faults.
+pub fn iteration_time(ranks: u32, program: impl Fn(Rank) -> Program + Sync, network: &Network) -> Result<Nanos> {
+    first_iteration(all_ranks(ranks), program, network, &Injections::default())
 }
 
 fn millis(time: Nanos) -> u64 {
@@ -99,8 +95,9 @@ pub struct Simulation<'a> {
 impl Simulation<'_> {
     /// Refuses a simulation that would not end in any useful time.
     pub fn check(&self) -> Result<()> {
-        let (root, ranks) = (self.program(Rank::ROOT, 0), u64::from(self.job.source.world_size()));
-        let most = MAX_ITERATIONS.min(MAX_INSTRUCTIONS_IN_ALL / (root.instructions.len() as u64 * ranks).max(1));
+        let (root, ranks) = (self.program(Rank::ROOT, 0), self.job.source.world_size());
+        let most =
+            MAX_ITERATIONS.min(MAX_INSTRUCTIONS_IN_ALL / (root.instructions.len() as u64 * u64::from(ranks)).max(1));
         ensure!(
             self.runs <= most,
             "--runs is {}, and at most {most} iterations of this job can be simulated; lower it",
@@ -110,8 +107,8 @@ impl Simulation<'_> {
         if is_enough(root.compute_time()) {
             return Ok(());
         }
-        let programs = rank_programs(all_ranks(&self.job.source), |rank| self.program(rank, 0));
-        let iteration = first_iteration(programs, self.network, &self.job.injections)?;
+        let iteration =
+            first_iteration(all_ranks(ranks), |rank| self.program(rank, 0), self.network, &self.job.injections)?;
         ensure!(
             iteration > Nanos::ZERO,
             "an iteration takes no time, so --min-time would never pass; give --runs instead"
@@ -191,7 +188,7 @@ impl Simulation<'_> {
     /// Every rank's program, and its trace if there are to be any.
     fn prepare(&self, summary: &Summary, out: &Path) -> Result<(Vec<RankProgram>, Vec<Writer>)> {
         let (templates, layouts) = (Pool::new(), Pool::new());
-        let prepared = (0..summary.world_size).into_par_iter().map(Rank).map(|rank| {
+        let prepared = all_ranks(summary.world_size).map(|rank| {
             let program = self.program(rank, 0);
             let open = || folder::open_trace(out, &self.header(summary, rank), None, &program);
             let mut trace = self.traced.then(open).transpose()?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::library::{EfficiencyCurve, LibraryProfile};
+use super::library::LibraryProfile;
 use super::nccl_tests;
 use super::network::Network;
 use crate::workload::catalog::{self, Entry};
@@ -60,8 +60,7 @@ fn add_nccl_tests(library: &mut LibraryProfile, network: &Network, path: &Path) 
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     for times in nccl_tests::read(&catalog::read_description(path)?, &name, network.ranks_per_node)? {
         let curve = times.efficiency(network, network.shape_of(&times.groups[0]));
-        let is_like = |known: &EfficiencyCurve| (known.op, known.shape()) == (curve.op, curve.shape());
-        library.efficiency.retain(|known| !is_like(known));
+        library.efficiency.retain(|known| !known.is_like(&curve));
         library.efficiency.push(curve);
     }
     if library.name.is_empty() {

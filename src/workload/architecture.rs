@@ -28,7 +28,7 @@ impl Model {
     }
 
     pub fn parameters(&self) -> u64 {
-        self.blocks(1).tensors().map(|tensor| tensor.elements).sum()
+        self.blocks(1).parameters()
     }
 
     /// The output layer, as it is where it is not shared with the embedding.

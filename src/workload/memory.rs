@@ -63,7 +63,7 @@ pub fn shortage(job: &Workload) -> Option<String> {
 
 fn state(job: &Workload, partition: &Partition, rank: Rank) -> f64 {
     let held = |unit: ModelUnit| partition.blocks.tensors_of(unit).map(|one| one.held(&job.mesh) as f64).sum::<f64>();
-    let all: f64 = partition.of_rank(job, rank).iter().flatten().copied().map(held).sum();
+    let all: f64 = partition.units_of_rank(job, rank).map(held).sum();
     let (updated, weight) = (updated_parameters(job, partition, rank), job.dtype.bytes() as f64);
     if job.mesh.shard == 1 {
         let master_copy = if job.dtype == Dtype::F32 { 0.0 } else { F32 };

@@ -19,7 +19,7 @@ mod model;
 mod optimizer;
 mod partition;
 mod pipeline;
-pub mod products;
+mod products;
 pub mod schedule;
 mod source;
 mod spec;

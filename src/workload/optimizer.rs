@@ -21,7 +21,7 @@ pub fn begin_step(job: &Workload, rank: Rank, writer: &mut PassWriter) {
 
 pub fn end_step(job: &Workload, partition: &Partition, rank: Rank, writer: &mut PassWriter) {
     let update =
-        job.step.optimizer_time.scaled(updated_parameters(job, partition, rank) / job.model.parameters() as f64);
+        job.step.optimizer_time.scaled(updated_parameters(job, partition, rank) / partition.parameters() as f64);
     let program = writer.program();
     [streams::SHARD, streams::REDUCE].into_iter().for_each(|stream| program.wait_for_stream(stream));
     for comm in last_gradients(job, partition, rank).into_iter().chain(gradient_norm(job, rank)) {
@@ -39,7 +39,7 @@ pub fn updated_parameters(job: &Workload, partition: &Partition, rank: Rank) -> 
         let copies = job.mesh.copies(rank, is_apart);
         f64::from(if job.step.zero > 0 { copies.replicas } else { copies.shards }.size)
     });
-    let tensors = partition.tensors_of_rank(job, rank);
+    let tensors = partition.units_of_rank(job, rank).flat_map(|unit| partition.blocks.tensors_of(unit));
     tensors.map(|tensor| tensor.held(&job.mesh) as f64 / sharers[usize::from(tensor.is_apart(&job.mesh))]).sum()
 }
 
@@ -47,9 +47,9 @@ pub fn updated_parameters(job: &Workload, partition: &Partition, rank: Rank) -> 
 fn last_gradients(job: &Workload, partition: &Partition, rank: Rank) -> Vec<Comm> {
     let (mesh, mut sums) = (&job.mesh, Vec::new());
     if job.sequence_parallel && job.step.like == Some(Framework::Megatron) {
-        let units = partition.of_rank(job, rank).iter().flatten().filter(|&&unit| unit != ModelUnit::Embedding);
+        let units = partition.units_of_rank(job, rank).filter(|&unit| unit != ModelUnit::Embedding);
         let whole =
-            units.flat_map(|&unit| partition.blocks.tensors_of(unit)).filter(|one| one.split == TensorSplit::Not);
+            units.flat_map(|unit| partition.blocks.tensors_of(unit)).filter(|one| one.split == TensorSplit::Not);
         sums.push((mesh.tp_group(rank), whole.map(|tensor| tensor.padded(mesh, mesh.shard)).sum()));
     }
     sums.extend(mesh.embedding_group(rank).zip(partition.tied_copy.map(|copy| copy.padded(mesh, mesh.shard))));
@@ -75,13 +75,13 @@ fn gradient_norm(job: &Workload, rank: Rank) -> Vec<Comm> {
 /// The scale of each weight that is gathered in fp8. Then, for Megatron-LM's log: whether the update succeeded, the
 /// norm, and the loss with its count of tokens.
 fn after_update(job: &Workload, partition: &Partition, rank: Rank) -> Vec<Comm> {
-    let (mesh, units) = (&job.mesh, partition.of_rank(job, rank).iter().flatten());
-    let in_fp8 = |&unit: &ModelUnit| partition.blocks.tensors_of(unit).filter(move |one| job.gathers_in_fp8(unit, one));
-    let scales = units.clone().flat_map(in_fp8).count() as u64;
+    let (mesh, units) = (&job.mesh, || partition.units_of_rank(job, rank));
+    let in_fp8 = |unit| partition.blocks.tensors_of(unit).filter(move |one| job.gathers_in_fp8(unit, one));
+    let scales = units().flat_map(in_fp8).count() as u64;
     let mut sums = Vec::from_iter((scales > 0).then(|| sum(mesh.copies(rank, false).shards, Dtype::F32, scales)));
     if job.step.like == Some(Framework::Megatron) {
         sums.extend(vec![sum(mesh.model_group(rank), Dtype::F32, 1); 2]);
-        sums.extend(units.filter(|&&unit| unit == ModelUnit::Head).map(|_| sum(mesh.dp_group(rank), Dtype::F32, 2)));
+        sums.extend(units().filter(|&unit| unit == ModelUnit::Head).map(|_| sum(mesh.dp_group(rank), Dtype::F32, 2)));
     }
     sums
 }

@@ -39,8 +39,13 @@ impl Partition {
         &self.units[job.mesh.stage(rank) as usize]
     }
 
-    pub fn tensors_of_rank(&self, job: &Workload, rank: Rank) -> impl Iterator<Item = &Tensor> {
-        self.of_rank(job, rank).iter().flatten().flat_map(|&unit| self.blocks.tensors_of(unit))
+    /// The model's, in which a tied embedding counts once.
+    pub fn parameters(&self) -> u64 {
+        self.blocks.parameters() - self.tied_copy.map_or(0, |copy| copy.elements)
+    }
+
+    pub fn units_of_rank(&self, job: &Workload, rank: Rank) -> impl Iterator<Item = ModelUnit> {
+        self.of_rank(job, rank).iter().flatten().copied()
     }
 }
 

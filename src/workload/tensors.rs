@@ -140,7 +140,7 @@ impl ModelBlocks {
         &self.mlps[self.mlp_of_layer[layer as usize]]
     }
 
-    pub fn units(&self) -> impl DoubleEndedIterator<Item = ModelUnit> + use<> {
+    fn units(&self) -> impl DoubleEndedIterator<Item = ModelUnit> + use<> {
         let layers = (0..self.mlp_of_layer.len() as u32).map(ModelUnit::Layer);
         [ModelUnit::Embedding].into_iter().chain(layers).chain([ModelUnit::Head])
     }
@@ -161,6 +161,10 @@ impl ModelBlocks {
     /// In forward order.
     pub fn tensors(&self) -> impl DoubleEndedIterator<Item = &Tensor> {
         self.units().flat_map(|unit| self.tensors_of(unit))
+    }
+
+    pub fn parameters(&self) -> u64 {
+        self.tensors().map(|tensor| tensor.elements).sum()
     }
 
     pub fn flops_of(&self, unit: ModelUnit) -> f64 {

@@ -16,10 +16,8 @@ const ROUNDING: f64 = 1e-12;
 pub enum BucketEvent {
     /// Its gradients are ready.
     Reduce(Comm),
-    /// Its parameters are needed. That waits for the last gather, and starts the next.
+    /// Its parameters are needed. That waits for the oldest gather, and may start another.
     Need { next: Option<Comm> },
-    /// The same, where its gather was started ahead.
-    Await(InstructionId),
 }
 
 /// Each with the FLOPs of the pass that precede it, in that order.
@@ -38,7 +36,8 @@ pub struct PassWriter {
     /// Since the events were set.
     passed: f64,
     rounding: f64,
-    last_gather: Option<InstructionId>,
+    /// Those of buckets that have yet to be needed, oldest first.
+    gathers: VecDeque<InstructionId>,
 }
 
 impl PassWriter {
@@ -54,13 +53,19 @@ impl PassWriter {
             events: BucketEvents::new(),
             passed: 0.0,
             rounding: ROUNDING * flops,
-            last_gather: None,
+            gathers: VecDeque::new(),
         }
     }
 
     /// For the pass that begins here.
     pub fn set_events(&mut self, events: BucketEvents) {
         (self.events, self.passed) = (events, 0.0);
+    }
+
+    /// Of a bucket, which a `BucketEvent::Need` waits for.
+    pub fn start_gather(&mut self, comm: Comm) {
+        let launched = self.launch(streams::REDUCE, comm);
+        self.gathers.extend(launched);
     }
 
     /// Writes what is computed a second time, which brings no bucket nearer.
@@ -110,10 +115,10 @@ impl PassWriter {
                     self.program().launch(streams::REDUCE, comm);
                 }
                 Some((_, BucketEvent::Need { next })) => {
-                    self.wait(self.last_gather);
-                    self.last_gather = next.and_then(|comm| self.launch(streams::REDUCE, comm));
+                    let oldest = self.gathers.pop_front();
+                    self.wait(oldest);
+                    next.into_iter().for_each(|comm| self.start_gather(comm));
                 }
-                Some((_, BucketEvent::Await(gather))) => self.wait([gather]),
                 None => return,
             }
         }

@@ -22,7 +22,7 @@ pub struct Ddp {
 fn buckets(job: &Workload, blocks: &ModelBlocks) -> Vec<(u64, f64)> {
     let later_bytes = match job.buckets {
         Buckets::Equal(count) => {
-            let (sizes, each) = (split_evenly(job.model.parameters(), count.into()), blocks.flops() / f64::from(count));
+            let (sizes, each) = (split_evenly(blocks.parameters(), count.into()), blocks.flops() / f64::from(count));
             return sizes.zip((1..).map(|filled: u32| f64::from(filled) * each)).collect();
         }
         Buckets::AtLeastBytes(bytes) => bytes,

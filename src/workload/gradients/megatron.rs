@@ -7,7 +7,6 @@ use crate::workload::cost::Pass;
 use crate::workload::partition::Partition;
 use crate::workload::schedule::Task;
 use crate::workload::spec::Workload;
-use crate::workload::streams;
 use crate::workload::tensors::{Block, ModelUnit, Tensor};
 use crate::workload::writer::{BucketEvent, BucketEvents, PassWriter};
 
@@ -128,7 +127,8 @@ impl MegatronBuckets {
 
     fn start_gathers(&mut self, writer: &mut PassWriter, chunk: usize) {
         for (at, comm) in self.gathers.get_mut(chunk).map(std::mem::take).unwrap_or_default() {
-            self.needs[chunk].extend(writer.launch(streams::REDUCE, comm).map(|id| (at, BucketEvent::Await(id))));
+            writer.start_gather(comm);
+            self.needs[chunk].push_back((at, BucketEvent::Need { next: None }));
         }
     }
 }

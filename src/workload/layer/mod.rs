@@ -46,7 +46,6 @@ impl<'a> LayerAxes<'a> {
         Self { job, blocks, tensor, context, experts: is_routed.then(|| Experts::new(job, rank, iteration)), redone }
     }
 
-    /// What one rank holds between two layers, and so sends between two stages.
     pub fn boundary_elements(&self) -> u64 {
         self.tensor.boundary_elements()
     }

@@ -1,4 +1,4 @@
-//! A rank's step: its passes in the order of the schedule, and the messages between stages. Most modes have several.
+//! A rank's step: its passes in the order of the schedule, and the messages between stages, if there are several.
 
 mod overlapped;
 mod stage;

@@ -127,7 +127,7 @@ impl Pipeline {
     }
 
     /// All of a stage's tasks of one pass, a round at a time.
-    pub fn in_rounds(&self, pass: Pass, stages: u32) -> impl Iterator<Item = Task> {
+    fn in_rounds(&self, pass: Pass, stages: u32) -> impl Iterator<Item = Task> {
         let (Self { microbatches, chunks, .. }, round) = (*self, self.round(stages));
         (0..microbatches).step_by(round as usize).flat_map(move |first| {
             (0..chunks).flat_map(move |nth| {
