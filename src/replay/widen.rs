@@ -1,6 +1,6 @@
 //! More data-parallel replicas than were recorded. Each does what a recorded one did, so the batch grows with them.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::label::PlanLabel;
 use super::plan::{Plan, PlanGroup, PlanGroupId, PlanRank};
@@ -10,6 +10,9 @@ use crate::program::Traffic;
 use crate::sets::distinct;
 use crate::text::counted;
 use crate::units::Rank;
+
+/// Over all groups of a widened plan, which lists them. So many take about half a gigabyte.
+const MAX_MEMBERS: u64 = 1 << 22;
 
 /// Ranks that are `stride` apart, in blocks of `size` of them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,6 +87,13 @@ impl Plan {
                 recorded + 2 * unit
             );
         }
+        let members: u64 = self.groups.iter().map(|group| group.ranks.len() as u64).sum();
+        let most = MAX_MEMBERS * u64::from(recorded) / members / u64::from(unit) * u64::from(unit);
+        ensure!(
+            u64::from(world_size) <= most,
+            "{job}, and on {world_size} its groups would have over {MAX_MEMBERS} members in all; use {} or fewer",
+            most.max(recorded.into())
+        );
         let to = ReplicaAxis { size: world_size / (recorded / from.size), ..from };
         // A new group is an old one, with the first place of the copy that it is in.
         let mut groups = Numbering::<PlanGroupId, (PlanGroupId, Option<u32>)>::default();

@@ -27,7 +27,7 @@ pub struct PlanReport<'a> {
     /// The part of it that is parameters, gradients and the optimizer's state.
     state_bytes: Option<u64>,
     volume: Vec<PlannedVolume>,
-    ops: Vec<PlannedOp>,
+    ops: PlannedOps,
     pub warnings: &'a [Warning],
     #[serde(skip)]
     heading: Vec<String>,
@@ -117,32 +117,45 @@ impl PlannedVolume {
     }
 }
 
-fn ops(program: &Program, rank: Rank) -> Vec<PlannedOp> {
+/// Listed only when written, since there can be millions.
+struct PlannedOps {
+    program: Program,
+    rank: Rank,
+}
+
+impl Serialize for PlannedOps {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
+impl PlannedOps {
+    fn iter(&self) -> impl Iterator<Item = PlannedOp> {
+        self.program.instructions.iter().flat_map(|one| ops(&self.program, self.rank, &one.action))
+    }
+}
+
+fn ops(program: &Program, rank: Rank, action: &Action) -> Vec<PlannedOp> {
     let mut ops = Vec::new();
-    for instruction in &program.instructions {
-        let comm = match &instruction.action {
-            Action::Communicate(comm) => comm,
-            &Action::Compute(ns) => {
-                ops.push(PlannedOp { op: OpKind::Compute, what: PlannedAction::Compute { ns } });
-                continue;
+    let comm = match action {
+        Action::Communicate(comm) => comm,
+        &Action::Compute(ns) => return vec![PlannedOp { op: OpKind::Compute, what: PlannedAction::Compute { ns } }],
+    };
+    for (index, op) in comm.operations().enumerate() {
+        let [send_bytes, recv_bytes] = match &comm.traffic {
+            Traffic::UnevenAllToAll(splits) => {
+                [&splits.send, &splits.recv].map(|all| all.iter().map(|n| n * comm.dtype.bytes()).collect())
             }
+            _ => Default::default(),
         };
-        for (index, op) in comm.operations().enumerate() {
-            let [send_bytes, recv_bytes] = match &comm.traffic {
-                Traffic::UnevenAllToAll(splits) => {
-                    [&splits.send, &splits.recv].map(|all| all.iter().map(|n| n * comm.dtype.bytes()).collect())
-                }
-                _ => Default::default(),
-            };
-            let members = program.groups[comm.group];
-            let ranks = op
-                .peer
-                .map_or(PlannedMembers::Whole(members), |peer| PlannedMembers::Pair([peer.min(rank), peer.max(rank)]));
-            let (group, dtype, fused) = (members.label.name, comm.dtype, index > 0);
-            let message =
-                PlannedMessage { group, ranks, bytes: op.bytes, dtype, peer: op.peer, fused, send_bytes, recv_bytes };
-            ops.push(PlannedOp { op: op.kind, what: PlannedAction::Communication(message) });
-        }
+        let members = program.groups[comm.group];
+        let ranks = op
+            .peer
+            .map_or(PlannedMembers::Whole(members), |peer| PlannedMembers::Pair([peer.min(rank), peer.max(rank)]));
+        let (group, dtype, fused) = (members.label.name, comm.dtype, index > 0);
+        let message =
+            PlannedMessage { group, ranks, bytes: op.bytes, dtype, peer: op.peer, fused, send_bytes, recv_bytes };
+        ops.push(PlannedOp { op: op.kind, what: PlannedAction::Communication(message) });
     }
     ops
 }
@@ -183,7 +196,7 @@ impl<'a> PlanReport<'a> {
             memory_bytes: None,
             state_bytes: None,
             volume: volume(&program),
-            ops: ops(&program, rank),
+            ops: PlannedOps { program, rank },
             warnings,
             heading,
         }
@@ -212,11 +225,11 @@ impl<'a> PlanReport<'a> {
             table(&header, 2, self.volume.iter().map(PlannedVolume::cells))
         )?;
 
-        let listed = if whole { &self.ops[..] } else { &self.ops[..self.ops.len().min(MAX_LISTED_OPS)] };
-        let rows = listed.iter().map(PlannedOp::cells);
+        let mut ops = self.ops.iter();
+        let rows = ops.by_ref().take(if whole { usize::MAX } else { MAX_LISTED_OPS }).map(|op| op.cells());
         writeln!(out, "\nIn issue order:\n{}", table(&["operation", "group", "with", "time or size"], 3, rows))?;
-        if listed.len() < self.ops.len() {
-            writeln!(out, "  and {} more; --all lists them", self.ops.len() - listed.len())?;
+        if let more @ 1.. = ops.count() {
+            writeln!(out, "  and {more} more; --all lists them")?;
         }
         Ok(())
     }

@@ -68,6 +68,9 @@ fn more_ranks_are_the_same_job_with_more_replicas() {
     }
     bench.refuses("plan replay --profile job.plan -n 12", 2, "use 8, or more replicas with 16 or 24");
     bench.refuses("plan replay --profile job.plan -n 4", 2, "cannot run on 4");
+    bench.run("plan hybrid_3d -n 8 --model llama3-8b --tp 2 --pp 2 --microbatches 1 --save job.plan").text();
+    // Each rank is in three groups.
+    bench.refuses("plan replay --profile job.plan -n 4194304", 2, "use 1398100 or fewer");
     bench.run("plan hybrid_2d -n 4 --pp 4 --save job.plan").text();
     bench.refuses("plan replay --profile job.plan -n 8", 2, "no data-parallel axis");
 
