@@ -53,6 +53,7 @@ pub enum WarningKind {
     SentInPieces,
     WrongValues,
     UnlikeRealJobs,
+    UnusedFlag,
     AssumedSizes,
     TooLittleMemory,
     UnreadableMeters,

@@ -36,7 +36,7 @@ impl WorkloadArgs {
         };
         let injections = Injections(self.inject.clone());
         let assumed = source.model.assumed.iter().map(|sizes| WarningKind::AssumedSizes.saying(sizes));
-        let warnings = assumed.chain(unlike_real_jobs(&source)).collect();
+        let warnings = assumed.chain(unlike_real_jobs(&source)).chain(self.unused_flags(&source)).collect();
         Ok(Job { warnings, flags: effective::flags(&source, &injections), injections, source })
     }
 
@@ -104,6 +104,19 @@ impl WorkloadArgs {
             seed: self.seed,
         };
         check_division(&workload).map(|()| workload)
+    }
+
+    /// They are accepted, so that one line serves for several layouts.
+    fn unused_flags(&self, Workload { mesh, step, routing, .. }: &Workload) -> impl Iterator<Item = Warning> + use<> {
+        let flags = [
+            (self.parallelism.cp_comm.is_some() && mesh.cp == 1, "--cp-comm", "--cp"),
+            (self.parallelism.sequence_parallel && mesh.tp == 1, "--sequence-parallel", "--tp"),
+            (routing.imbalance > 1.0 && mesh.ep == 1, "--imbalance", "--ep"),
+            (step.fp8 && mesh.shard == 1 && mesh.ep == 1, "--fp8", "--shard or --ep"),
+        ];
+        flags.into_iter().filter(|&(is_unused, ..)| is_unused).map(|(_, flag, needed)| {
+            WarningKind::UnusedFlag.saying(format!("{flag} changes nothing here; it needs {needed} above 1"))
+        })
     }
 
     fn seq_len(&self, model: &Model, mesh: &Mesh, batch_size: u64) -> Result<u64> {

@@ -13,6 +13,25 @@ fn compute_is_derived_from_flops_or_given() {
 }
 
 #[test]
+fn a_flag_that_changes_nothing_is_named_in_a_warning() {
+    for (mode, flag, without, with) in [
+        (Mode::Dp, "--cp-comm all-gather", "", "--cp 2"),
+        (Mode::Hybrid3d, "--sequence-parallel", "--tp 1", "--tp 2"),
+        (Mode::Hybrid3dMoe, "--imbalance 2", "--ep 1", "--ep 2"),
+        (Mode::Hybrid3dMoe, "--fp8", "--ep 1", "--ep 2"),
+        (Mode::Hybrid2d, "--fp8", "", "--shard 2"),
+    ] {
+        for (layout, is_unused) in [(without, true), (with, false)] {
+            let [plain, given] = ["", flag].map(|flag| job(mode, 4, &format!("{layout} {flag}")).unwrap());
+            let is_same = plain.program(Rank::ROOT).instructions == given.program(Rank::ROOT).instructions;
+            let named = Vec::from_iter(given.warnings.iter().map(|warning| warning.message.split(' ').next()));
+            let wanted = Vec::from_iter(is_unused.then(|| flag.split(' ').next()));
+            assert_eq!((is_same, named), (is_unused, wanted), "{layout} {flag}");
+        }
+    }
+}
+
+#[test]
 fn impossible_values_are_wrong_usage() {
     for (mode, flags) in [
         (Mode::Dp, "--forward-ms nan"),
