@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::args::WorkloadArgs;
-use super::parallelism::{MAX_PIECES, MAX_RANKS};
+use super::parallelism::MAX_PIECES;
 use crate::cli::{require, usage};
 use crate::text::printable;
-use crate::units::Dtype;
+use crate::units::{Dtype, MAX_RANKS};
 use crate::workload::dlnetbench::Stats;
 use crate::workload::{Axis, Mode, Model, PassTimes, TrafficPattern};
 

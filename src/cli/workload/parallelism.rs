@@ -5,7 +5,7 @@ use clap::{Args, Command, ValueEnum, value_parser};
 
 use crate::cli::values::number_within;
 use crate::cli::{require, usage};
-use crate::units::MIB;
+use crate::units::{MAX_RANKS, MIB};
 use crate::workload::schedule::{Pipeline, PipelineSchedule, gpipe};
 use crate::workload::{
     Axis, Buckets, ContextExchange, Dispatch, Framework, Mesh, MeshRequest, Mode, Model, Routing, TrafficPattern,
@@ -15,7 +15,6 @@ use crate::workload::{
 /// Bounds the memory that one rank's plan takes.
 const MAX_LAYER_PASSES: u64 = 1 << 20;
 pub const MAX_PIECES: u32 = 1 << 16;
-pub const MAX_RANKS: u32 = 1 << 22;
 /// Under DLNetBench's pattern, whose buckets are always equal.
 const DLNETBENCH_BUCKETS: u64 = 10;
 /// A proxy works out the calls of each before it starts.
