@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: test.sh cargo test [FLAG...]
-# Runs that command, then those tests that it ignored whose needs this machine meets, then the Python package's.
+# Runs that command, then those tests that it ignored whose needs this machine meets, and the Python package's.
 # A test gives its need as its reason to be ignored, and `meets` knows every such reason.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -52,14 +52,15 @@ CARGO_TERM_QUIET=false "$@" | sed -u "w $log" || status=1
 while read -r name need; do
     if meets "$need"; then runnable+=("$name"); else ignored+=("$name, which needs $need"); fi
 done < <(sed -nE 's/^test (\S+) \.\.\. ignored(, )?(needs )?/\1 /p' "$log")
-if ((${#runnable[@]})); then
-    "$@" -- --ignored --exact "${runnable[@]}" || status=1
-fi
+python=true
 if meets scripts/fetch-python-tools.sh; then
-    scripts/test-python.sh || status=1
+    python=scripts/test-python.sh
 else
     ignored+=("scripts/test-python.sh, which needs scripts/fetch-python-tools.sh")
 fi
+# Side by side, since the browsers leave a core idle. Unlike `&`, a pipeline lets Ctrl-C reach both.
+{ nice $python &>"$log"; } | { ((${#runnable[@]} == 0)) || "$@" -- --ignored --exact "${runnable[@]}"; } || status=1
+cat "$log"
 
 ((${#ignored[@]} == 0)) || printf 'ignored: %s\n' "${ignored[@]}"
 if ((${#unknown[@]})); then

@@ -77,12 +77,16 @@ fn scratch_with_runs() -> Scratch {
 
 #[test]
 fn released_names_stay_and_new_ones_are_listed() {
-    let (mut names, listed, scratch) = (Names::default(), Names::listed(), scratch_with_runs());
-    flags::add_names(&mut names, &listed, &scratch);
-    documents::add_names(&mut names, &scratch);
-    statuses::add_names(&mut names, &scratch);
-    project::add_names(&mut names, &listed, &scratch);
-    make::add_names(&mut names, &listed);
+    let (mut names, mut others, listed) = (Names::default(), Names::default(), Names::listed());
+    std::thread::scope(|threads| {
+        threads.spawn(|| flags::add_names(&mut others, &listed, &scratch_with_runs()));
+        let scratch = scratch_with_runs();
+        documents::add_names(&mut names, &scratch);
+        statuses::add_names(&mut names, &scratch);
+        project::add_names(&mut names, &listed, &scratch);
+        make::add_names(&mut names, &listed);
+    });
+    names.0.extend(others.0);
     let (gone, new) = (listed.besides(&names), names.besides(&listed));
     assert!(gone.is_empty(), "scripts may rely on these, so bring them back:\n{gone}");
     assert!(new.is_empty(), "if these are to stay for good, add them to {LIST}:\n{new}");

@@ -9,7 +9,7 @@ use crate::host::{BACKENDS, COLLECTIVE_LIBRARIES, Host};
 fn every_mode_multiplies_rightly_in_every_type() {
     for (backend, blas) in COLLECTIVE_LIBRARIES.into_iter().zip(["cuBLAS 12.4.5", "hipBLAS 2"]) {
         for (mode, dtype) in PROXIES.into_iter().zip(["f32", "bf16", "f16"].into_iter().cycle()) {
-            let host = Host::new(backend).with("STANDIN_ONE_QUEUE=1 STANDIN_MFLOPS=50");
+            let host = Host::new(backend).with("STANDIN_ONE_QUEUE=1 STANDIN_MFLOPS=500");
             let flags = format!("--compute gemm --verify --batch-size 2 --dtype {dtype}");
             let said = host.run(mode, 4, &flags).succeeded().stdout;
             assert!(said.contains("matrix products, with the right values on every rank"), "{said}");
