@@ -93,6 +93,7 @@ pub struct ListedEvent<'a> {
     pub track: TrackId,
     pub op: &'a Op,
     /// The event as it was recorded.
+    #[cfg_attr(not(feature = "otf2"), allow(dead_code, reason = "only that export reads it"))]
     pub recorded: Event,
     /// On the axis that all tracks share.
     pub span: Span,
