@@ -2,6 +2,9 @@
 //!
 //! Compute runs to deadlines, so a late wake-up in one event is made good in the next. What is
 //! measured is therefore a *chain*: compute events that follow each other with no wait between them.
+//!
+//! Matrix products of different shapes run at different speeds, and their plan holds only for an iteration's sum. So
+//! their pace is that of whole iterations.
 
 use std::collections::VecDeque;
 
@@ -10,7 +13,8 @@ use hdrhistogram::Histogram;
 
 use super::thresholds::*;
 use crate::analysis::evidence::StallTotal;
-use crate::stats::{keep_sampling, weighted_quantile};
+use crate::stats::{keep_sampling, pace_without_stalls, weighted_quantile};
+use crate::trace::summary::GemmSummary;
 use crate::trace::{Timeline, Track};
 use crate::units::{Nanos, OpKind, Span};
 
@@ -75,7 +79,7 @@ impl Overruns {
         })?;
         let [best, pace, usual_pace] = [BEST_PACE_QUANTILE, PACE_QUANTILE, 0.5]
             .map(|q| weighted_quantile(&mut log.sample, q).unwrap_or(1.0).max(MIN_PACE));
-        let best_pace = (log.chains >= MIN_CHAINS_FOR_BEST).then_some(best);
+        let best_pace = (log.paces >= MIN_CHAINS_FOR_BEST).then_some(best);
         Ok(Self {
             planned: log.planned,
             taken: log.taken,
@@ -122,8 +126,10 @@ struct ChainLog {
     chain: Option<(Span, Nanos)>,
     /// How late its last events ended.
     lateness: VecDeque<Nanos>,
-    chains: usize,
-    /// A uniform sample of (pace, planned length).
+    /// The open iteration's events as (planned, taken), where they are products.
+    products: Option<Vec<(Nanos, Nanos)>>,
+    /// How many there were, and a uniform sample of (pace, planned length).
+    paces: usize,
     sample: Vec<(f64, f64)>,
     taken: Nanos,
     planned: Nanos,
@@ -170,7 +176,8 @@ impl OpenIteration {
 
 impl ChainLog {
     fn read(timeline: &Timeline, track: &Track, window: Span, mut visit: impl FnMut(IterationOverrun)) -> Result<Self> {
-        let (mut log, mut random, mut number) = (Self::default(), fastrand::Rng::with_seed(0), 0);
+        let mut log = Self { products: timeline.job.tflops.map(|_| Vec::new()), ..Self::default() };
+        let (mut random, mut number) = (fastrand::Rng::with_seed(0), 0);
         track.events.for_each(|event| {
             let op = &track.ops[event.op];
             if op.kind == OpKind::Boundary {
@@ -191,6 +198,7 @@ impl ChainLog {
             self.end_chain(random);
         }
         self.iteration.add(span.length(), planned);
+        self.products.iter_mut().for_each(|products| products.push((planned, span.length())));
         let (chain, total) = self.chain.get_or_insert((span, Nanos::ZERO));
         (chain.end, *total) = (span.end, *total + planned);
         if self.lateness.len() == LATENESS_SAMPLES {
@@ -207,14 +215,23 @@ impl ChainLog {
         if planned > Nanos::ZERO {
             self.planned += planned;
             self.taken += span.length();
-            self.chains += 1;
-            let entry = (span.length().as_f64() / planned.as_f64(), planned.as_f64());
-            keep_sampling(&mut self.sample, CHAIN_SAMPLES, entry, self.chains, random);
+            if self.products.is_none() {
+                self.add_pace(span.length().as_f64() / planned.as_f64(), planned, random);
+            }
         }
+    }
+
+    fn add_pace(&mut self, pace: f64, planned: Nanos, random: &mut fastrand::Rng) {
+        self.paces += 1;
+        keep_sampling(&mut self.sample, CHAIN_SAMPLES, (pace, planned.as_f64()), self.paces, random);
     }
 
     fn end_iteration(&mut self, number: u64, random: &mut fastrand::Rng) -> Option<IterationOverrun> {
         self.end_chain(random);
+        let products = self.products.as_mut().map(std::mem::take).unwrap_or_default();
+        if let Some(pace) = pace_without_stalls(products.into_iter(), GemmSummary::STALL_FACTOR) {
+            self.add_pace(pace, self.iteration.planned, random);
+        }
         std::mem::take(&mut self.iteration).end(number)
     }
 }

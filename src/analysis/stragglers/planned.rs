@@ -247,4 +247,25 @@ mod tests {
             assert_eq!(Vec::from_iter(found.iter().map(|one| one.straggler.track.0)), named);
         }
     }
+
+    #[test]
+    fn products_of_unlike_speeds_are_judged_by_their_sum() {
+        for (factor, named) in [(1.0, None), (1.1, None), (1.5, Some(1.5))] {
+            let mut job = ExampleJob::new(2);
+            for (rank, factor) in [(0, 1.0), (1, factor)] {
+                // Three pieces with waits between them. The first beats its plan by a fifth.
+                for (at, pace) in (0..).zip([0.8, 1.1, 1.1, 0.0].repeat(5)) {
+                    let (start, planned) = (Nanos::millis(200 * at), Nanos::millis(50));
+                    let compute = Op { planned: Some(planned), ..op(OpKind::Compute) };
+                    let op = if pace > 0.0 { compute } else { op(OpKind::Boundary) };
+                    job.add(rank, op, Span { start, end: start + planned.scaled(pace * factor) });
+                }
+            }
+            let mut timeline = job.finish();
+            timeline.job.tflops = Some(1.0);
+            let found = detect(&timeline, Span::ALWAYS, Nanos::ZERO, &mut Diagnosis::default()).unwrap();
+            let to_cents = |one: &DetectedStraggler| (100.0 * one.straggler.factor).round() / 100.0;
+            assert_eq!(Vec::from_iter(found.iter().map(to_cents)), named.as_slice(), "{factor}");
+        }
+    }
 }
