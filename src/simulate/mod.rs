@@ -23,7 +23,7 @@ use serde_json::json;
 pub use self::calibrate::GroupTimes;
 use self::engine::Engine;
 pub use self::library::{LibraryProfile, NetworkShape};
-pub use self::network::{Link, ListedSwitch, Network, SlowLink, Switches};
+pub use self::network::{Link, LinkKind, ListedSwitch, Network, SlowLink, Switches};
 use self::template::{Pool, RankProgram};
 use crate::program::{Injections, Program, ProgramSource};
 use crate::results::sequence::sequence_of;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::library::{LibraryProfile, NetworkShape};
 use crate::sets::distinct;
 use crate::text::counted;
+use crate::trace::{Warning, WarningKind};
 use crate::units::Rank;
 
 const BANDWIDTHS: [f64; 2] = [1e-6, f64::INFINITY];
@@ -26,6 +27,9 @@ pub struct Network {
     /// A host's network cards, which its ranks share in order. `None` is one for each rank.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rails: Option<u32>,
+    /// The link that netcheck's ranks did not have. Its figures are copied from the other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmeasured: Option<LinkKind>,
     /// For one rank.
     pub within_host: Link,
     /// For one rail.
@@ -50,6 +54,13 @@ pub struct Link {
     pub latency_us: f64,
     /// In each direction. May be infinite.
     pub bandwidth_gb_s: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkKind {
+    WithinHost,
+    BetweenHosts,
 }
 
 /// Leaf switches, each with one uplink to a spine that holds nothing back.
@@ -133,6 +144,7 @@ impl Network {
             source: String::new(),
             ranks_per_node,
             rails: None,
+            unmeasured: None,
             within_host,
             between_hosts,
             noise: NetworkNoise::default(),
@@ -187,6 +199,20 @@ impl Network {
             hosts: distinct(ports.iter().map(|port| port.host)).len() as u32,
             switches: distinct(ports.iter().map(|port| port.leaf.switch)).len() as u32,
         }
+    }
+
+    /// If a job of so many `ranks` has a link that was not measured.
+    pub fn warning(&self, ranks: u32) -> Option<Warning> {
+        let (is_used, place, check) = match self.unmeasured? {
+            LinkKind::WithinHost => (ranks.min(self.ranks_per_node) > 1, "within a host", "several ranks on a host"),
+            LinkKind::BetweenHosts => (ranks > self.ranks_per_node, "between hosts", "several hosts"),
+        };
+        is_used.then(|| {
+            WarningKind::UnmeasuredLink.saying(format!(
+                "nothing was measured {place}, so this job's times there are a guess. Run netcheck with {check}, or \
+                 correct that link in its file and delete `unmeasured`"
+            ))
+        })
     }
 
     /// With the figure for a whole host, which is the one that a run on several hosts shows.

@@ -54,6 +54,7 @@ pub enum WarningKind {
     WrongValues,
     UnlikeRealJobs,
     UnusedFlag,
+    UnmeasuredLink,
     AssumedSizes,
     TooLittleMemory,
     UnreadableMeters,

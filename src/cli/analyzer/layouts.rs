@@ -204,7 +204,8 @@ pub fn run(args: &Args) -> Result<()> {
         memory_gib.with_context(|| format!("{} has no `memory_gib`; give --memory-gib", accelerator.name))?;
     let mut network: Network = catalog::find(&args.network)?;
     network.ranks_per_node = args.ranks_per_node.unwrap_or(network.ranks_per_node);
-    let warnings = Vec::from_iter(model.assumed.iter().map(|sizes| WarningKind::AssumedSizes.saying(sizes)));
+    let assumed = model.assumed.iter().map(|sizes| WarningKind::AssumedSizes.saying(sizes));
+    let warnings = Vec::from_iter(assumed.chain(network.warning(args.ranks)));
     output::warn(&warnings);
 
     let search = LayoutSearch {

@@ -110,6 +110,7 @@ pub fn run(args: &Args) -> Result<()> {
     check_size(&job.source)?;
     let length = args.job.length();
     length.check_reaches(&job.injections)?;
+    job.warnings.extend(network.warning(job.source.world_size()));
     output::warn(&job.warnings);
 
     job.flags.extend(flag_map([

@@ -3,7 +3,7 @@
 use super::hosts::HostRanks;
 use crate::fabric::FlowSpeed;
 use crate::sets::distinct;
-use crate::simulate::{Link, ListedSwitch, Network, SlowLink, Switches};
+use crate::simulate::{Link, LinkKind, ListedSwitch, Network, SlowLink, Switches};
 use crate::stats::median;
 use crate::trace::network::{FaultKind, NetworkSummary, UplinkSpeed};
 
@@ -23,12 +23,11 @@ pub fn links(
         .map(|(host, pair)| ((host / pair).round() as u32).clamp(1, ranks_per_node));
     let of_rail = found.host_gb_s.zip(rails).map(|(host, rails)| host / f64::from(rails)).or(found.usual_gb_s);
     let between = of_rail.zip(latency).map(|(gb_s, latency)| FlowSpeed { gb_s, latency });
-    let unmeasured =
-        [(between, "; nothing was measured between hosts"), (within_host, "; nothing was measured within a host")];
-    let unmeasured = String::from_iter(unmeasured.iter().filter(|(speed, _)| speed.is_none()).map(|(_, words)| *words));
+    let kinds = [(between, LinkKind::BetweenHosts), (within_host, LinkKind::WithinHost)];
     let mut network = Network {
         name: "measured".to_owned(),
-        source: format!("{source}{unmeasured}"),
+        source: source.to_owned(),
+        unmeasured: kinds.into_iter().find_map(|(speed, kind)| speed.is_none().then_some(kind)),
         rails: rails.or((ranks_per_node == 1).then_some(1)),
         switches: switches(found, hosts),
         ..Network::of_links(ranks_per_node, link(within_host.or(between)?), link(between.or(within_host)?))
@@ -103,6 +102,15 @@ mod tests {
         let found = NetworkSummary { pairs, usual_gb_s: Some(10.0), ..found };
         let network = links(&found, &HostRanks::new(&Vec::from_iter(places), None), None, "").unwrap();
         Network::from_file("network.toml".as_ref(), &toml::to_string(&network).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_job_is_warned_only_of_an_unmeasured_link_that_it_has() {
+        let of_hosts = fitted(NetworkSummary::default());
+        assert_eq!([1, 2].map(|ranks| of_hosts.warning(ranks).is_some()), [false, true]);
+        assert!(Network { ranks_per_node: 1, ..of_hosts.clone() }.warning(8).is_none());
+        let of_one_host = Network { unmeasured: Some(LinkKind::BetweenHosts), ..of_hosts };
+        assert_eq!([4, 5].map(|ranks| of_one_host.warning(ranks).is_some()), [false, true]);
     }
 
     fn fault(kind: FaultKind, hosts: &str, rails: &[u32]) -> NetworkFault {
