@@ -30,6 +30,16 @@ fn a_pipeline_of_two_replicas_is_decided_in_a_few_steps() {
 }
 
 #[test]
+fn a_profile_of_communication_alone_shows_no_idling() {
+    for (factor, verdict) in [(1.0, json!(["healthy", []])), (1.4, json!(["straggler", [2]]))] {
+        let mut job = layered(4, 10, 1, &slow(2, factor));
+        job.ranks.iter_mut().for_each(|kernels| kernels.retain(|kernel| kernel.name.starts_with("nccl")));
+        let found = judged(&job);
+        assert_eq!((outcome(&found), &found["totals"]["time"]["idle_ns"]), (verdict, &json!(0)));
+    }
+}
+
+#[test]
 fn uneven_steps_name_nobody_and_are_not_healthy() {
     for (seed, steps) in (0..12).zip([3, 3, 4, 20].into_iter().cycle()) {
         let found = analysis(traces(&layered(8, steps, seed, &uneven(seed))).with_sized_grids().save().path(), &[]);

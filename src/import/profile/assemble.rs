@@ -15,10 +15,10 @@ use crate::ids::{ClockId, CommunicatorId};
 use crate::numbering::Numbering;
 use crate::text::{path_list, some_of};
 use crate::trace::{
-    Capabilities, Clock, Communicator, HostSpan, HostSpans, Op, OpMetadata, RecordedTrack, Recording, Warning,
-    WarningKind,
+    Capabilities, Clock, Communicator, ComputeRecord, HostSpan, HostSpans, Op, OpMetadata, RecordedTrack, Recording,
+    Warning, WarningKind,
 };
-use crate::units::Rank;
+use crate::units::{OpKind, Rank};
 
 /// `source` is what reports call the files, such as "2 nsys exports".
 pub fn assemble(source: String, capabilities: Capabilities, mut profiles: Vec<Profile>) -> Result<Recording> {
@@ -29,7 +29,10 @@ pub fn assemble(source: String, capabilities: Capabilities, mut profiles: Vec<Pr
         assembler.add(profile, clock);
     }
     let Assembler { mut recording, recorded_ranks, silent_files, .. } = assembler;
-    recording.capabilities = capabilities;
+    // A profile may have been filtered. What lies between its collectives is then no idling.
+    let has_compute = recording.tracks.iter().flat_map(|track| &track.ops).any(|op| op.kind == OpKind::Compute);
+    let compute = if has_compute { capabilities.compute } else { ComputeRecord::Absent };
+    recording.capabilities = Capabilities { compute, ..capabilities };
     recording.job.source = source;
     recording.job.world_size = profiles.iter().filter_map(|profile| profile.world_size).max();
     recording.caveats.warnings.extend(no_communication(&silent_files));
