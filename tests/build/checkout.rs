@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 const COPIED: &str = "Makefile Makefile.common Makefile.flags.mk systems scripts";
 /// All that the copy sees of this machine, so that no real cargo, MPI or apt is within reach.
-const TOOLS: &str = "make sh bash env awk cat cksum cp dirname find grep ln mkdir mktemp nproc \
+const TOOLS: &str = "make sh bash env awk cat cksum cp dirname find grep ln mkdir mktemp nice nproc \
                      printf echo realpath rm sed sort tr true xargs";
 pub const INCLUDES: &str = "include Makefile.flags.mk\ninclude Makefile.common\n";
 
