@@ -52,7 +52,8 @@ fn a_folder_that_cannot_be_written_gets_one_warning_and_the_program_goes_on() {
 #[ignore = "needs permission for unshare --mount"]
 fn a_full_disk_gets_one_warning_and_keeps_what_was_written() {
     let job = Job::in_c("");
-    let record = job.command(2, "", "-- ./program calls 1000");
+    // Several times what fits, since the steadier a machine's times are, the smaller its trace.
+    let record = job.command(2, "", "-- ./program calls 5000");
     let script =
         format!("mkdir run && mount -t tmpfs -o size=600k none run && \"$@\" && {SKEWBENCH} info run 2>/dev/null");
     let mut command = job.scratch.alone("unshare", "--mount sh -c");
