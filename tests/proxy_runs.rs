@@ -3,6 +3,7 @@
 
 mod common;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use common::{Scratch, eventually, run, start};
@@ -69,6 +70,21 @@ fn injected_faults_lengthen_iterations_but_not_the_planned_compute() {
     let times = iteration_ms(&summary);
     assert!(times.iter().zip([153.0, 30.0, 153.0, 30.0]).all(|(time, least)| *time >= least), "{times:?}");
     assert_eq!((times.len(), &summary["compute_ns"]), (4, &json!(3_000_000)));
+}
+
+#[test]
+fn a_queued_operation_starts_as_the_one_before_ends() {
+    let scratch = Scratch::new();
+    // Rank 0 has issued all four buckets long before rank 1 joins the first.
+    let flags = format!("{QUICK} -w 0 -r 1 --inject rank=1,delay=1s");
+    run(&mut scratch.mpirun(DP, &[(2, &flags)])).succeeded();
+    let export = "export run --format csv --table events -o events.csv";
+    run(&mut scratch.alone(env!("CARGO_BIN_EXE_skewbench"), export)).succeeded();
+    let mut table = csv::Reader::from_path(scratch.path("events.csv")).unwrap();
+    let events = table.deserialize::<HashMap<String, String>>().map(Result::unwrap);
+    let buckets = Vec::from_iter(events.filter(|event| event["rank"] == "0" && event["op"] == "all_reduce"));
+    assert_eq!(buckets.len(), 4);
+    buckets.windows(2).for_each(|pair| assert_eq!(pair[1]["start_ns"], pair[0]["end_ns"]));
 }
 
 #[test]

@@ -54,12 +54,14 @@ struct HostWorker<C> {
     communicators: TiVec<ConnectionId, Mutex<C>>,
     send: RwLock<HostArena>,
     receive: TiVec<ProgramStreamId, Mutex<HostArena>>,
+    /// When all that each stream has obeyed was over.
+    free_from: TiVec<ProgramStreamId, Mutex<Nanos>>,
     progress: IterationProgress,
 }
 
 enum HostCommand {
-    Wait(InstructionId),
-    Run(InstructionId, Arc<Transfer>),
+    Wait(ProgramStreamId, InstructionId),
+    Run { id: InstructionId, transfer: Arc<Transfer>, issued: Nanos },
 }
 
 impl<C: BlockingCommunicator> HostWorker<C> {
@@ -67,16 +69,26 @@ impl<C: BlockingCommunicator> HostWorker<C> {
         self.receive[stream].lock().expect(NO_PANIC)
     }
 
-    fn run(&self, id: InstructionId, transfer: &Transfer) -> Result<()> {
+    fn wait(&self, stream: ProgramStreamId, earlier: InstructionId) -> Result<()> {
+        let mut free_from = self.free_from[stream].lock().expect(NO_PANIC);
+        *free_from = free_from.max(self.progress.wait_for(earlier)?.end);
+        Ok(())
+    }
+
+    /// A queued operation starts when its stream comes free, as on a GPU. Compute that the same end let go on may have
+    /// the core first, and a later start would read as if the operation had needed that compute.
+    fn run(&self, id: InstructionId, transfer: &Transfer, issued: Nanos) -> Result<()> {
+        let mut free_from = self.free_from[transfer.stream].lock().expect(NO_PANIC);
         let (send, mut receive) = (self.send.read().expect(NO_PANIC), self.receive(transfer.stream));
         let mut communicator = self.communicators[transfer.connection].lock().expect(NO_PANIC);
-        let start = now();
+        let start = if issued < *free_from { *free_from } else { now() };
         for piece in &transfer.pieces {
             communicator
                 .call(&piece.call, transfer.dtype, send.at(piece.send.clone()), receive.at_mut(piece.recv.clone()))
                 .with_context(|| transfer.failure(id))?;
         }
-        self.progress.end(id, Span { start, end: now() });
+        *free_from = now();
+        self.progress.end(id, Span { start, end: *free_from });
         Ok(())
     }
 }
@@ -86,8 +98,8 @@ impl<C: BlockingCommunicator> StreamWorker for HostWorker<C> {
 
     fn obey(&self, command: HostCommand) -> Result<()> {
         match command {
-            HostCommand::Wait(id) => self.progress.wait_for(id).map(drop),
-            HostCommand::Run(id, transfer) => self.run(id, &transfer),
+            HostCommand::Wait(stream, earlier) => self.wait(stream, earlier),
+            HostCommand::Run { id, transfer, issued } => self.run(id, &transfer, issued),
         }
     }
 
@@ -135,7 +147,9 @@ impl<C: BlockingCommunicator> HostBackend<C> {
             receive[used.stream] = HostArena::new(used.receive_bytes)?.into();
         }
         let send = RwLock::new(HostArena::new(schedule.send_bytes)?);
-        let shared = HostWorker { communicators, send, receive, progress: IterationProgress::new(&schedule.program) };
+        let (free_from, progress) =
+            (schedule.program.per_stream(|| Mutex::new(Nanos::MIN)), IterationProgress::new(&schedule.program));
+        let shared = HostWorker { communicators, send, receive, free_from, progress };
         let spin = if spin { FINAL_SPIN } else { Nanos::ZERO };
         let matrices = schedule.matrices.as_ref().map(HostMatrices::new).unwrap_or_default();
         Ok(Self { threads: StreamThreads::start(shared, &schedule.program)?, matrices, pacer: Pacer::default(), spin })
@@ -171,7 +185,7 @@ impl<C: BlockingCommunicator> Backend for HostBackend<C> {
         if self.threads.has_thread(stream) {
             // Waking the thread for an instruction that has ended would only take a core from compute.
             let ended = self.progress().has_ended(earlier);
-            return if ended { Ok(()) } else { self.threads.give(stream, HostCommand::Wait(earlier)) };
+            return if ended { Ok(()) } else { self.threads.give(stream, HostCommand::Wait(stream, earlier)) };
         }
         let end = self.progress().wait_for(earlier)?.end;
         if stream == COMPUTE_STREAM {
@@ -195,7 +209,7 @@ impl<C: BlockingCommunicator> Backend for HostBackend<C> {
     }
 
     fn communicate(&mut self, id: InstructionId, transfer: &Arc<Transfer>) -> Result<()> {
-        self.threads.give(transfer.stream, HostCommand::Run(id, Arc::clone(transfer)))
+        self.threads.give(transfer.stream, HostCommand::Run { id, transfer: Arc::clone(transfer), issued: now() })
     }
 
     fn finish(&mut self, spans: &mut InstructionSpans) -> Result<()> {
