@@ -217,8 +217,9 @@ pub fn find(work: &JobWork<'_>) -> Result<Option<Finding>> {
 /// What the evidence allows to be said. Where the same ranks are always late and no size shows why, they may be faulty.
 fn described(work: &JobWork<'_>, uneven: &Unevenness, slopes: &KernelSlopes, share: f64) -> Finding {
     use Cause::{LoadImbalance, Pauses, SlowCompute};
+    let is_planned = work.timeline.capabilities.plans_compute();
     let (cause, or_cause, sign) = if uneven.is_by_size() {
-        (LoadImbalance, None, "as its larger grids or inputs show")
+        (LoadImbalance, None, if is_planned { "as planned" } else { "as its larger grids or inputs show" })
     } else if slopes.some_are_steady {
         (LoadImbalance, None, "in some kernels only, which a slow device would not do")
     } else if !slopes.leading.is_some_and(|key| work.kernels.sized.contains(&key.name)) {
@@ -229,7 +230,7 @@ fn described(work: &JobWork<'_>, uneven: &Unevenness, slopes: &KernelSlopes, sha
         (Pauses, Some(SlowCompute), "over the same inputs")
     };
     let is_sure = (cause, or_cause) == (LoadImbalance, None) || (!uneven.is_steady() && cause != Pauses);
-    let named = slopes.leading.filter(|_| !work.timeline.capabilities.plans_compute());
+    let named = slopes.leading.filter(|_| !is_planned);
     let most = named.map(|key| format!("; {} differs most", short_kernel_name(work.timeline.names.get(key.name))));
     let who =
         if uneven.is_steady() { "the busiest rank" } else { "the busiest rank, which changes from step to step," };

@@ -51,6 +51,15 @@ fn healing_gives_the_job_without_its_fault() {
 }
 
 #[test]
+fn a_slow_ranks_time_is_planned_work_in_its_replay() {
+    let bench = Bench::new();
+    bench.simulate(&format!("dp -n 4 {MODEL} -r 6 --network fast.toml --inject rank=1,slow=1.5"), "run");
+    bench.simulate("replay --profile run", "replayed");
+    let report = bench.run("analyze replayed").text();
+    assert!(report.contains("Load imbalance on rank 1 ") && report.contains("its peers, as planned."), "{report}");
+}
+
+#[test]
 fn more_ranks_are_the_same_job_with_more_replicas() {
     let bench = Bench::new();
     for (job, recorded, wider) in [
