@@ -75,8 +75,8 @@ impl<C: BlockingCommunicator> HostWorker<C> {
         Ok(())
     }
 
-    /// A queued operation starts when its stream comes free, as on a GPU. Compute that the same end let go on may have
-    /// the core first, and a later start would read as if the operation had needed that compute.
+    /// A queued operation starts when its stream comes free. Compute that the same end let go on may have the core
+    /// first, and a later start would read as if the operation had needed that compute.
     fn run(&self, id: InstructionId, transfer: &Transfer, issued: Nanos) -> Result<()> {
         let mut free_from = self.free_from[transfer.stream].lock().expect(NO_PANIC);
         let (send, mut receive) = (self.send.read().expect(NO_PANIC), self.receive(transfer.stream));
